@@ -1,1 +1,13 @@
-fn main(){}
+//! The `onceward` command. Its modules belong to the binary, so they can reach only the library's public API.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod demo;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

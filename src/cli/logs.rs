@@ -1,0 +1,55 @@
+//! Logs on standard error, as text or JSON.
+
+use std::io::IsTerminal;
+
+use clap::ValueEnum;
+use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+pub fn start(format: Format, level: Level) {
+    // openraft logs an error for every heartbeat that a dead peer misses, so it speaks only when asked to.
+    let (ours, libraries) = match level {
+        Level::Error => (LevelFilter::ERROR, LevelFilter::OFF),
+        Level::Warn => (LevelFilter::WARN, LevelFilter::OFF),
+        Level::Info => (LevelFilter::INFO, LevelFilter::OFF),
+        Level::Debug => (LevelFilter::DEBUG, LevelFilter::OFF),
+        Level::Trace => (LevelFilter::TRACE, LevelFilter::INFO),
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = match format {
+        Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).with_target(level == Level::Trace).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let filter = Targets::new().with_default(libraries).with_target("onceward", ours);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+/// Reports why the process is ending: in the log once there is one, so that a JSON log stays JSON.
+pub fn fatal(error: &anyhow::Error) {
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{error:#}");
+    } else {
+        eprintln!("error: {error:#}");
+    }
+}

@@ -1,0 +1,92 @@
+//! The command line: one file for each verb, and the few things that they share.
+
+mod demo;
+mod logs;
+pub mod process;
+pub mod signals;
+mod value;
+
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// Idempotency-Key for any HTTP API, on a replicated store with no external database.
+#[derive(Parser)]
+#[command(name = "onceward", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Exit when standard input closes, which it does when the parent dies
+    #[arg(long, global = true, hide = true)]
+    supervised: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  onceward dev
+  onceward serve --gateway 127.0.0.1:8080 --upstream http://127.0.0.1:3000 --caller api-key
+  onceward status --config cluster/n1.toml
+
+`onceward help VERB` has each verb's options and examples.";
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run the demo payments API alone, with no gateway
+    Demo(demo::Args),
+}
+
+impl Verb {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Verb::Demo(args) => demo::run(args).await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = parse();
+    if cli.supervised {
+        process::exit_with_parent();
+    }
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(cli.verb.run());
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            logs::fatal(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse() -> Cli {
+    let matches = without_empty_variables(Cli::command()).try_get_matches();
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
+        name_the_variable(&mut error);
+        error.exit()
+    })
+}
+
+/// `ONCEWARD_X=`, as templates and compose files leave it, means that the variable is not set.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    command.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg }).mut_subcommands(without_empty_variables)
+}
+
+/// clap blames the flag even when the bad value came from the flag's variable.
+fn name_the_variable(error: &mut clap::Error) {
+    let (Some(flag), Some(value)) = (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue)) else {
+        return;
+    };
+    let (flag, value) = (flag.to_string(), value.to_string());
+    let Some((long, _)) = flag.trim_start_matches('-').split_once(' ') else { return };
+    let variable = format!("ONCEWARD_{}", long.replace('-', "_").to_uppercase());
+    if std::env::var(&variable).is_ok_and(|set| set.contains(&value)) {
+        error.insert(ContextKind::InvalidArg, ContextValue::String(format!("{flag}' or '{variable}")));
+    }
+}
