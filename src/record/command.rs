@@ -1,0 +1,123 @@
+//! What the log holds. Every command can be repeated safely. The encoding is part of the stored format.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallerTag, Fingerprint, KeyId, Millis, Nonce, StoredResponse, Time, Token};
+
+/// What happens to a key whose lease ran out before its result came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnUnknown {
+    /// The next retry takes the claim over, and runs as the next attempt.
+    #[default]
+    Rerun,
+    /// The key is held until the late holder or an operator settles it.
+    Hold,
+}
+
+impl FromStr for OnUnknown {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "rerun" => Ok(Self::Rerun),
+            "hold" => Ok(Self::Hold),
+            _ => Err("expected `rerun` or `hold`"),
+        }
+    }
+}
+
+/// One entry of the log. It carries all that the rule needs, so that no replica uses a setting of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    /// How far the leader's monotonic clock moved since its last entry.
+    pub advance: Millis,
+    pub memory_limit: u64,
+    pub commands: Vec<Command>,
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} commands", self.commands.len())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Command {
+    pub key: KeyId,
+    pub action: Action,
+}
+
+impl Command {
+    /// About how many bytes it takes, for bounding queues and batches.
+    pub fn weight(&self) -> usize {
+        let response = match &self.action {
+            Action::Complete { response, .. } | Action::Settle { response: Some(response), .. } => response.as_bytes(),
+            _ => &[],
+        };
+        128 + response.len()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Action {
+    Claim(Ask),
+    Complete {
+        token: Token,
+        response: StoredResponse,
+    },
+    Release {
+        token: Token,
+    },
+    /// Without a lease, by the one that the claim was granted with.
+    Renew {
+        token: Token,
+        lease: Option<Millis>,
+    },
+    /// Ends the lease now, with the outcome unknown.
+    Hold {
+        token: Token,
+    },
+    /// Undoes a claim that never ran. The nonce is a holder's, or that of one ask whose answer nobody got.
+    Withdraw {
+        nonce: Nonce,
+    },
+    /// An operator's completion, or release if there is no response.
+    Settle {
+        token: Token,
+        response: Option<StoredResponse>,
+        force: bool,
+    },
+    Lookup,
+}
+
+/// One asking for a claim.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ask {
+    pub caller: CallerTag,
+    pub fingerprint: Fingerprint,
+    pub holder: Nonce,
+    /// A holder may ask several nodes. A node withdraws only its own ask, never a grant that another delivered.
+    pub nonce: Nonce,
+    pub terms: Terms,
+    /// After this, a delayed copy is granted nothing.
+    pub deadline: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub lease: Millis,
+    pub retention: Millis,
+    pub remember: Millis,
+    pub on_unknown: OnUnknown,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        const DAY: u64 = 24 * 3600 * 1000;
+        Self { lease: Millis(120_000), retention: Millis(DAY), remember: Millis(6 * DAY), on_unknown: OnUnknown::Rerun }
+    }
+}

@@ -1,0 +1,143 @@
+//! A stored result: status, headers and body in one allocation.
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+/// Set in the status word when the store dropped the body.
+const OMITTED: u16 = 1 << 15;
+/// The status word and the count of headers.
+const PREFIX: usize = 4;
+
+/// Why a response can't be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidResponse {
+    /// The status is not from 100 to 999.
+    #[error("the response's status must be from 100 to 999")]
+    Status,
+    /// The headers are over [`StoredResponse::MAX_HEADERS`].
+    #[error("the response's headers are over 65,536 bytes")]
+    HeadersTooLarge,
+    /// The body is over [`StoredResponse::MAX_BODY`].
+    #[error("the response's body is over 262,144 bytes; store a pointer to it instead")]
+    BodyTooLarge,
+}
+
+/// The result that every retry of a key gets.
+//
+// Little-endian: status and header count, then each header as two lengths, its name and its value, then the body.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Bytes")]
+pub struct StoredResponse(Bytes);
+
+impl StoredResponse {
+    /// The largest body.
+    pub const MAX_BODY: usize = 256 * 1024;
+    /// The largest sum of the headers' names and values, counting 4 more bytes for each header.
+    pub const MAX_HEADERS: usize = 64 * 1024;
+
+    /// A response with these headers, which keep their order and repeats.
+    pub fn new(
+        status: u16,
+        headers: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        body: &[u8],
+    ) -> Result<Self, InvalidResponse> {
+        if !(100..=999).contains(&status) {
+            return Err(InvalidResponse::Status);
+        }
+        if body.len() > Self::MAX_BODY {
+            return Err(InvalidResponse::BodyTooLarge);
+        }
+        let mut bytes = Vec::with_capacity(body.len() + 256);
+        bytes.put_u16_le(status);
+        bytes.put_u16_le(0);
+        let mut count = 0_u16;
+        for (name, value) in headers {
+            let (name, value) = (name.as_ref(), value.as_ref());
+            if bytes.len() - PREFIX + 4 + name.len() + value.len() > Self::MAX_HEADERS {
+                return Err(InvalidResponse::HeadersTooLarge);
+            }
+            bytes.put_u16_le(name.len() as u16);
+            bytes.put_u16_le(value.len() as u16);
+            bytes.put_slice(name);
+            bytes.put_slice(value);
+            count += 1;
+        }
+        bytes[2..PREFIX].copy_from_slice(&count.to_le_bytes());
+        bytes.put_slice(body);
+        Ok(Self(bytes.into()))
+    }
+
+    /// A response with this body, the status 200 and no headers.
+    pub fn from_body(body: impl AsRef<[u8]>) -> Result<Self, InvalidResponse> {
+        Self::new(200, [("", ""); 0], body.as_ref())
+    }
+
+    /// The HTTP status.
+    pub fn status(&self) -> u16 {
+        self.0.as_ref().get_u16_le() & !OMITTED
+    }
+
+    /// Names and values, in their order.
+    pub fn headers(&self) -> impl Iterator<Item = (Bytes, Bytes)> + '_ {
+        let mut rest = &self.0[2..];
+        (0..rest.get_u16_le())
+            .map_while(move |_| take_header(&mut rest))
+            .map(|(name, value)| (self.0.slice_ref(name), self.0.slice_ref(value)))
+    }
+
+    /// The body, byte for byte.
+    pub fn body(&self) -> Bytes {
+        self.0.slice(self.head_len()..)
+    }
+
+    /// Whether the store, being nearly full, kept only the status and headers.
+    pub fn is_body_omitted(&self) -> bool {
+        self.0.as_ref().get_u16_le() & OMITTED != 0
+    }
+
+    pub(crate) fn without_body(&self) -> Self {
+        let mut head = self.0[..self.head_len()].to_vec();
+        head[..2].copy_from_slice(&(self.status() | OMITTED).to_le_bytes());
+        Self(head.into())
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn head_len(&self) -> usize {
+        head_len(&self.0).expect("checked when the response was made")
+    }
+}
+
+fn take_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (name, value) = (rest.try_get_u16_le().ok()?, rest.try_get_u16_le().ok()?);
+    Some((rest.split_off(..name.into())?, rest.split_off(..value.into())?))
+}
+
+fn head_len(bytes: &[u8]) -> Option<usize> {
+    let mut rest = bytes.get(2..)?;
+    for _ in 0..rest.try_get_u16_le().ok()? {
+        take_header(&mut rest)?;
+    }
+    Some(bytes.len() - rest.len())
+}
+
+impl TryFrom<Bytes> for StoredResponse {
+    type Error = &'static str;
+
+    /// Reads a response in its stored form.
+    fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
+        let fits = |head: usize| head <= PREFIX + Self::MAX_HEADERS && bytes.len() - head <= Self::MAX_BODY;
+        let response = head_len(&bytes).is_some_and(fits).then_some(Self(bytes));
+        response.filter(|response| (100..=999).contains(&response.status())).ok_or("not a stored response")
+    }
+}
+
+impl std::fmt::Debug for StoredResponse {
+    /// Leaves the content out, since it may hold secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "StoredResponse({}, {} bytes)", self.status(), self.0.len())
+    }
+}

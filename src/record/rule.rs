@@ -1,0 +1,229 @@
+//! The rule: `(record, command, totals, now) → (record, outcome)`.
+
+use super::state::Holding;
+use super::{
+    Action, Ask, Command, Fence, Finished, Grant, Millis, Nonce, OnUnknown, Open, Outcome, Record, Refusal, Space,
+    StoredResponse, Time, Token,
+};
+
+/// An ask's deadline is at most this far ahead, so a bar of this length outlasts every delayed copy of it.
+pub(crate) const ASK_WINDOW: Millis = Millis(10_000);
+
+/// A grant that more asks than this were answered with stays until its holder or its lease ends it.
+const MAX_ASKS: usize = 16;
+
+/// All that the rule knows beside the key's own record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct World {
+    pub now: Time,
+    pub space: Space,
+    /// The fence for a new grant.
+    pub fence: Fence,
+    /// Whether the command names a holder that lately released this key, or an ask that was withdrawn.
+    pub barred: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Change {
+    None,
+    /// A new claim, which uses up [`World::fence`].
+    Grant(Open),
+    /// The claim stands, with other terms.
+    Update(Open),
+    /// The claim has ended with no result. This is what is left of the key.
+    Vacate(Option<Open>),
+    Finish(Finished, StoredResponse),
+}
+
+#[derive(Debug)]
+pub(crate) struct Decision {
+    pub change: Change,
+    pub outcome: Outcome,
+    /// To be barred from this key for [`ASK_WINDOW`].
+    pub bar: Option<Nonce>,
+}
+
+fn answer(outcome: impl Into<Outcome>) -> Decision {
+    Decision { change: Change::None, outcome: outcome.into(), bar: None }
+}
+
+fn done(change: Change) -> Decision {
+    Decision { change, outcome: Outcome::Done, bar: None }
+}
+
+pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -> Decision {
+    // The first completion stands. Its repeat succeeds even if the key has just expired.
+    if let Some(Record::Finished(finished)) = &record
+        && let Action::Complete { token, .. } | Action::Settle { token, response: Some(_), .. } = &command.action
+        && finished.fence == token.fence
+    {
+        return answer(Outcome::Done);
+    }
+    let record = record.and_then(|record| record.at(world.now));
+    let decided = match &command.action {
+        Action::Claim(ask) => claim(record, ask, world),
+        Action::Complete { token, response } => complete(record, *token, response, world),
+        Action::Release { token } => release(record, *token, world),
+        Action::Renew { token, lease } => renew(record, *token, *lease, world.now),
+        Action::Hold { token } => hold(record, *token, world.now),
+        Action::Withdraw { nonce } => Ok(Decision { bar: Some(*nonce), ..done(withdraw(record, *nonce)) }),
+        Action::Settle { token, response, force } => match (&record, response) {
+            (Some(Record::Open(Open { claim: Some(claim), .. })), _) if !force && world.now < claim.lease_ends => {
+                Ok(in_flight(claim, world.now))
+            }
+            (_, Some(response)) => complete(record, *token, response, world),
+            (_, None) => release(record, *token, world),
+        },
+        Action::Lookup => {
+            let status = record.map(|record| record.status(command.key, world.now));
+            Ok(answer(Outcome::Found(Box::new(status.unwrap_or_default()))))
+        }
+    };
+    decided.unwrap_or_else(answer)
+}
+
+fn in_flight(claim: &Holding, now: Time) -> Decision {
+    answer(Outcome::InFlight { holder: claim.token.holder, lease_left: claim.lease_ends - now })
+}
+
+fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, Refusal> {
+    let now = world.now;
+    let same_request = |known| ask.fingerprint.differs(known).map(Refusal::Reused).map_or(Ok(()), Err);
+    let mut open = match record {
+        Some(Record::Marker(_)) => return Err(Refusal::Expired),
+        Some(Record::Finished(finished)) => {
+            same_request(&finished.fingerprint)?;
+            return Ok(answer(Outcome::Finished(finished.fence)));
+        }
+        Some(Record::Open(open)) => {
+            same_request(&open.fingerprint)?;
+            open
+        }
+        None => {
+            world.space.admit(ask.caller)?;
+            first_use(ask, now)
+        }
+    };
+    let hold = ask.terms.on_unknown == OnUnknown::Hold;
+    let is_repeat = open.claim.as_ref().is_some_and(|claim| claim.token.holder == ask.holder && !claim.given_up);
+    match &open.claim {
+        _ if is_repeat => {}
+        Some(claim) if now < claim.lease_ends => return Ok(in_flight(claim, now)),
+        Some(claim) if claim.hold || hold => return Err(Refusal::Unknown),
+        _ => {}
+    }
+    if world.barred {
+        return Err(Refusal::ClaimLost);
+    }
+    if ask.deadline < now {
+        return Ok(answer(Outcome::Late(now)));
+    }
+
+    let mut claim = match open.claim.take() {
+        Some(claim) if is_repeat => claim,
+        lapsed => {
+            open.takeovers = open.takeovers.saturating_add(lapsed.is_some().into());
+            open.previous = lapsed.map(Box::new);
+            let token = Token { holder: ask.holder, fence: world.fence };
+            Holding { token, asks: Vec::new(), lease: ask.terms.lease, lease_ends: now, given_up: false, hold }
+        }
+    };
+    // A holder counts its lease from when it asked, so a repeat starts the lease afresh.
+    claim.lease_ends = claim.lease_ends.max(now + claim.lease);
+    if !claim.asks.contains(&ask.nonce) && !claim.asks.contains(&Nonce::default()) {
+        claim.asks.push(if claim.asks.len() < MAX_ASKS { ask.nonce } else { Nonce::default() });
+    }
+    let outcome = Outcome::Granted(Grant { token: claim.token, attempt: open.attempt(), lease: claim.lease });
+    open.claim = Some(claim);
+    Ok(Decision { change: if is_repeat { Change::Update(open) } else { Change::Grant(open) }, outcome, bar: None })
+}
+
+fn first_use(ask: &Ask, now: Time) -> Open {
+    Open {
+        caller: ask.caller,
+        fingerprint: ask.fingerprint,
+        first_used: now,
+        expires: now + ask.terms.retention,
+        remember: ask.terms.remember,
+        takeovers: 0,
+        claim: None,
+        previous: None,
+    }
+}
+
+/// The record with its claim taken out, if `token` still names that claim. The lease may have run out.
+fn claimed_by(record: Option<Record>, token: Token) -> Result<(Open, Holding), Refusal> {
+    match record {
+        Some(Record::Open(mut open)) => {
+            let claim = open.claim.take().filter(|claim| claim.token == token).ok_or(Refusal::ClaimLost)?;
+            Ok((open, claim))
+        }
+        Some(Record::Marker(_)) => Err(Refusal::Expired),
+        Some(Record::Finished(_)) | None => Err(Refusal::ClaimLost),
+    }
+}
+
+fn complete(
+    record: Option<Record>,
+    token: Token,
+    response: &StoredResponse,
+    world: &World,
+) -> Result<Decision, Refusal> {
+    let (open, _) = claimed_by(record, token)?;
+    let finished = Finished {
+        caller: open.caller,
+        fingerprint: open.fingerprint,
+        expires: open.expires.max(world.now),
+        remember: open.remember,
+        attempt: open.attempt(),
+        fence: token.fence,
+    };
+    let fits = world.space.fits(open.caller, response.as_bytes().len());
+    Ok(done(Change::Finish(finished, if fits { response.clone() } else { response.without_body() })))
+}
+
+fn release(record: Option<Record>, token: Token, world: &World) -> Result<Decision, Refusal> {
+    let is_repeat = world.barred || record.is_none();
+    match claimed_by(record, token) {
+        Ok((open, _)) => Ok(Decision { bar: Some(token.holder), ..done(vacate(Open { previous: None, ..open })) }),
+        Err(_) if is_repeat => Ok(answer(Outcome::Done)),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+/// A key that was ever taken over keeps its fingerprint, since an earlier attempt may have had an effect.
+fn vacate(open: Open) -> Change {
+    Change::Vacate((open.claim.is_some() || open.takeovers > 0).then_some(open))
+}
+
+fn renew(record: Option<Record>, token: Token, lease: Option<Millis>, now: Time) -> Result<Decision, Refusal> {
+    let (open, mut claim) = claimed_by(record, token)?;
+    if claim.given_up {
+        return Err(Refusal::ClaimLost);
+    }
+    claim.lease_ends = claim.lease_ends.max(now + lease.unwrap_or(claim.lease));
+    Ok(done(Change::Update(Open { claim: Some(claim), ..open })))
+}
+
+fn hold(record: Option<Record>, token: Token, now: Time) -> Result<Decision, Refusal> {
+    let (open, claim) = claimed_by(record, token)?;
+    let claim = Holding { lease_ends: claim.lease_ends.min(now), given_up: true, ..claim };
+    Ok(done(Change::Vacate(Some(Open { claim: Some(claim), ..open }))))
+}
+
+fn withdraw(record: Option<Record>, nonce: Nonce) -> Change {
+    let Some(Record::Open(mut open)) = record else { return Change::None };
+    let Some(claim) = &mut open.claim else { return Change::None };
+    if claim.token.holder != nonce {
+        if !claim.asks.contains(&nonce) {
+            return Change::None;
+        }
+        claim.asks.retain(|ask| *ask != nonce);
+        if !claim.asks.is_empty() {
+            return Change::Update(open);
+        }
+    }
+    open.claim = open.previous.take().map(|previous| *previous);
+    open.takeovers = open.takeovers.saturating_sub(open.claim.is_some().into());
+    vacate(open)
+}

@@ -1,0 +1,212 @@
+//! The guard for a granted claim.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{ClaimRequest, Error, QUORUM_TIMEOUT, Store};
+use crate::record::{Action, Command, Grant, IdempotencyId, KeyId, StoredResponse, Token};
+
+/// How long a result is tried for. By then nobody is waiting for it.
+const ERRAND_LIMIT: Duration = Duration::from_secs(24 * 3600);
+
+/// Names one run of a key, for the work's own records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The same for every attempt of one caller's key and request. Write it under a unique constraint.
+    pub id: IdempotencyId,
+    /// 1 plus the takeovers so far.
+    pub number: u32,
+    /// Rises with every claim in the cluster.
+    pub fence: u64,
+}
+
+/// The right to do a key's work. Its lease is renewed while it lives.
+///
+/// End it with [`complete`](Claim::complete) or [`release`](Claim::release). If it is dropped instead, by
+/// cancellation or a panic, the work may have been done: the key stays claimed until the lease runs out.
+#[must_use = "a dropped claim keeps its key in flight until the lease runs out"]
+pub struct Claim {
+    lease: Arc<Lease>,
+    attempt: Attempt,
+    renewal: AbortOnDropHandle<()>,
+}
+
+struct Lease {
+    store: Store,
+    key: KeyId,
+    token: Token,
+    length: Duration,
+    /// By this process's clock the lease lasts at least until then, since cluster time never runs fast.
+    ends: Mutex<Instant>,
+}
+
+impl Lease {
+    async fn renew(&self, length: Duration) -> Result<(), Error> {
+        let asked = Instant::now();
+        let action = Action::Renew { token: self.token, lease: Some(length.into()) };
+        let renewed = self.store.command(Command { key: self.key, action }).await;
+        let mut ends = self.ends.lock();
+        match &renewed {
+            Ok(()) => *ends = ends.max(asked + length),
+            Err(error) if !error.is_retryable() => *ends = asked,
+            Err(_) => {}
+        }
+        renewed
+    }
+
+    /// Renews when a third of the lease has gone, which leaves time to outlast a failover.
+    async fn keep(self: Arc<Self>, limit: Option<Instant>) {
+        loop {
+            let ends = *self.ends.lock();
+            if limit.is_some_and(|limit| limit <= ends) {
+                return;
+            }
+            sleep_until(ends - self.length * 2 / 3).await;
+            let left = limit.map_or(self.length, |limit| limit.saturating_duration_since(Instant::now()));
+            match self.renew(left.min(self.length)).await {
+                Ok(()) if left < self.length => return,
+                Ok(()) => {}
+                Err(Error::Unavailable | Error::Overloaded) => sleep((self.length / 10).min(QUORUM_TIMEOUT / 10)).await,
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+impl Claim {
+    pub(super) async fn start(
+        store: &Store,
+        request: &ClaimRequest,
+        grant: Grant,
+        asked: Instant,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Error> {
+        let (length, now) = (Duration::from(grant.lease), Instant::now());
+        let ends = Mutex::new(asked + length);
+        let lease = Arc::new(Lease { store: store.clone(), key: request.key.id, token: grant.token, length, ends });
+        // After a long wait or a failover, little of the lease may be left that this process can be sure of.
+        if now - asked > length / 2 {
+            lease.renew(length).await.map_err(|error| if error.is_retryable() { error } else { Error::InFlight })?;
+        }
+        // A timeout no longer than the lease makes the lease absolute.
+        let limit = timeout.and_then(|timeout| if timeout <= length { Some(asked) } else { now.checked_add(timeout) });
+        let attempt =
+            Attempt { id: request.key.id(&request.fingerprint), number: grant.attempt, fence: grant.token.fence.0 };
+        Ok(Self { renewal: AbortOnDropHandle::new(tokio::spawn(lease.clone().keep(limit))), lease, attempt })
+    }
+
+    /// The same for every attempt of one caller's key and request. Write it under a unique constraint.
+    pub fn id(&self) -> IdempotencyId {
+        self.attempt.id
+    }
+
+    /// 1 plus the takeovers so far.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.number
+    }
+
+    /// Rises with every claim in the cluster.
+    pub fn fence(&self) -> u64 {
+        self.attempt.fence
+    }
+
+    /// The id, attempt and fence together.
+    pub fn describe(&self) -> Attempt {
+        self.attempt
+    }
+
+    /// False if the lease may have run out. Check it just before a step that can't be undone.
+    pub fn is_live(&self) -> bool {
+        Instant::now() < *self.lease.ends.lock()
+    }
+
+    /// Stores the result that every retry will get.
+    ///
+    /// After [`Error::Unavailable`] or [`Error::Overloaded`], or if this call is cancelled, a background task goes
+    /// on trying; [`Store::flush`] waits for it. That holds for the other ways to end a claim too.
+    pub async fn complete(self, response: StoredResponse) -> Result<(), Error> {
+        let token = self.lease.token;
+        self.end(Action::Complete { token, response }).await
+    }
+
+    /// Frees the key, because the work failed and had no effect. A retry runs at once.
+    pub async fn release(self) -> Result<(), Error> {
+        let token = self.lease.token;
+        self.end(Action::Release { token }).await
+    }
+
+    /// Ends the lease now, because the outcome can't be known. Under [`OnUnknown::Hold`](crate::OnUnknown::Hold)
+    /// the key is then held; otherwise the next retry takes it over.
+    pub async fn hold(self) -> Result<(), Error> {
+        let token = self.lease.token;
+        self.end(Action::Hold { token }).await
+    }
+
+    /// Puts the key back as it was, because the work never started. An earlier holder's result may still come.
+    pub async fn withdraw(self) -> Result<(), Error> {
+        let nonce = self.lease.token.holder;
+        self.end(Action::Withdraw { nonce }).await
+    }
+
+    async fn end(self, action: Action) -> Result<(), Error> {
+        let (store, command) = (&self.lease.store, Command { key: self.lease.key, action });
+        let mut errand = Errand::new(store, command.clone());
+        errand.renewal = Some(self.renewal);
+        let ended = store.command(command).await;
+        if !matches!(ended, Err(Error::Unavailable | Error::Overloaded)) {
+            errand.cancel();
+        }
+        ended
+    }
+}
+
+impl std::fmt::Debug for Claim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Claim").field(&self.attempt).finish()
+    }
+}
+
+/// A command that, unless it is cancelled, is sent in the background until it has an answer.
+pub(super) struct Errand<'a> {
+    store: &'a Store,
+    command: Option<Command>,
+    /// Keeps the lease alive meanwhile.
+    renewal: Option<AbortOnDropHandle<()>>,
+}
+
+impl<'a> Errand<'a> {
+    pub fn new(store: &'a Store, command: Command) -> Self {
+        Self { store, command: Some(command), renewal: None }
+    }
+
+    pub fn cancel(&mut self) {
+        self.command = None;
+    }
+}
+
+impl Drop for Errand<'_> {
+    fn drop(&mut self) {
+        let Some(command) = self.command.take() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
+        let (store, renewal) = (self.store.clone(), self.renewal.take());
+        // Withdrawals come with every refused claim, so they must not pile up through a long outage.
+        let is_withdrawal = matches!(command.action, Action::Withdraw { .. });
+        let until = Instant::now() + if is_withdrawal { 6 * QUORUM_TIMEOUT } else { ERRAND_LIMIT };
+        let errand = async move {
+            let (_renewal, mut pause) = (renewal, Duration::from_millis(20));
+            while let Err(Error::Unavailable | Error::Overloaded) = store.command(command.clone()).await
+                && Instant::now() < until
+            {
+                sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_millis(500));
+            }
+        };
+        self.store.0.errands.spawn_on(errand, &runtime);
+    }
+}

@@ -1,0 +1,244 @@
+//! Runs the rule on the table's records, and sweeps out what has expired.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use super::markers::{Marker, Markers};
+use super::results::{Results, Slot, Stored};
+use super::shelf::{BlockIds, Shelf};
+use super::usage::Usage;
+use super::{Census, ShelfId, Upkeep};
+use crate::record::{
+    ASK_WINDOW, Action, Batch, CallerTag, Change, Command, Fence, KeyId, KeyState, Nonce, Open, Outcome, Record, Space,
+    Time, World, decide,
+};
+
+/// The part of the table that changes, which a snapshot copies whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Live {
+    pub now: Time,
+    pub limit: u64,
+    pub fence: Fence,
+    pub takeovers: u64,
+    pub omitted_bodies: u64,
+    pub open: BTreeMap<KeyId, Open>,
+    /// The sweep has looked at the open keys up to this one.
+    pub open_swept: Option<KeyId>,
+    /// Released holders and withdrawn asks, each with the time at which its bar ends.
+    pub bars: VecDeque<(Time, KeyId, Nonce)>,
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub live: Live,
+    pub shelves: BTreeMap<ShelfId, Shelf>,
+    // The rest is rebuilt from those two.
+    pub barred: BTreeSet<(KeyId, Nonce)>,
+    pub markers: Markers,
+    pub usage: Usage,
+    pub completed: u64,
+    pub block_ids: BlockIds,
+}
+
+impl Contents {
+    pub fn now(&self) -> Time {
+        self.live.now
+    }
+
+    /// Also says whether a claim ended.
+    pub fn apply(&mut self, command: &Command, results: &Results) -> (Outcome, bool) {
+        let key = command.key;
+        // A key has more than one of these only if the later ones are long forgotten.
+        let record = (self.live.open.get(&key).cloned().map(Record::Open))
+            .or_else(|| results.read(key, |stored| Record::Finished(stored.finished)))
+            .or_else(|| self.markers.get(key).map(Record::Marker));
+        let world = self.world(command, record.as_ref());
+        let decision = decide(record, command, &world);
+        if let Some(nonce) = decision.bar
+            && self.barred.insert((key, nonce))
+        {
+            self.live.bars.push_back((self.live.now + ASK_WINDOW, key, nonce));
+            self.usage.charge(CallerTag::ANONYMOUS, Space::BAR);
+        }
+        let ended = matches!(decision.change, Change::Vacate(_) | Change::Finish(..));
+        match decision.change {
+            Change::None => {}
+            Change::Grant(open) => {
+                self.live.fence.0 += 1;
+                self.live.takeovers += u64::from(open.previous.is_some());
+                self.set_open(key, Some(open));
+            }
+            Change::Update(open) => self.set_open(key, Some(open)),
+            Change::Vacate(open) => self.set_open(key, open),
+            Change::Finish(finished, response) => {
+                self.live.omitted_bodies += u64::from(response.is_body_omitted());
+                self.shelve(&Stored { key, finished, response: response.as_bytes() }, results);
+                self.set_open(key, None);
+            }
+        }
+        (decision.outcome, ended)
+    }
+
+    fn world(&self, command: &Command, record: Option<&Record>) -> World {
+        let is_barred = |nonce| self.barred.contains(&(command.key, nonce));
+        let (caller, barred) = match &command.action {
+            Action::Claim(ask) => (Some(ask.caller), is_barred(ask.holder) || is_barred(ask.nonce)),
+            Action::Release { token } | Action::Settle { token, .. } => {
+                (record.and_then(Record::caller), is_barred(token.holder))
+            }
+            _ => (record.and_then(Record::caller), false),
+        };
+        let callers = caller.map_or(0, |caller| self.usage.of(caller));
+        let space = Space { limit: self.live.limit, used: self.usage.total(), callers };
+        World { now: self.live.now, space, fence: Fence(self.live.fence.0 + 1), barred }
+    }
+
+    fn set_open(&mut self, key: KeyId, open: Option<Open>) {
+        let old = match open {
+            Some(open) => {
+                self.usage.charge(open.caller, Space::OPEN);
+                self.live.open.insert(key, open)
+            }
+            None => self.live.open.remove(&key),
+        };
+        if let Some(old) = old {
+            self.usage.refund(old.caller, Space::OPEN);
+        }
+    }
+
+    fn shelve(&mut self, stored: &Stored<'_>, results: &Results) {
+        let id = ShelfId::new(stored.finished.expires, self.live.now, Some(stored.finished.remember));
+        let room = Stored::MAX_HEAD + stored.response.len();
+        let shelf = self.shelves.entry(id).or_default();
+        let slot = shelf.push(id, room, &mut self.block_ids, results, |out| stored.write(id, out));
+        results.index.insert(stored.key, slot);
+        self.usage.charge(stored.finished.caller, stored.charge());
+        self.completed += 1;
+    }
+
+    fn mark(&mut self, key: KeyId, caller: CallerTag, until: Time, results: &Results) {
+        if until <= self.live.now {
+            return;
+        }
+        let marker = Marker::new(key, until);
+        self.markers.insert(marker);
+        let id = ShelfId::new(until, self.live.now, None);
+        let shelf = self.shelves.entry(id).or_default();
+        shelf.push(id, Marker::LEN, &mut self.block_ids, results, |out| marker.write(out));
+        // Only a large caller's markers count toward its share, or the ledger would outgrow the markers.
+        let payer = if self.usage.of(caller) >= self.live.limit / 100 { caller } else { CallerTag::ANONYMOUS };
+        *shelf.ledger.charges.entry(payer).or_default() += Space::MARKER;
+        self.usage.charge(payer, Space::MARKER);
+    }
+
+    /// Moves time on, and sweeps. An entry sweeps more than it can add, and never enough to stall the next.
+    pub fn advance(&mut self, batch: &Batch, results: &Results) {
+        self.live.now = self.live.now + batch.advance;
+        self.live.limit = batch.memory_limit;
+        let budget = if batch.commands.is_empty() { 4096 } else { 16 + 2 * batch.commands.len() };
+        self.sweep_bars(budget);
+        self.sweep_open(batch.advance.0.min(1000) as usize * 4, results);
+        self.sweep_shelves(budget, results);
+        self.markers.prune(self.live.now, budget * 64);
+    }
+
+    fn sweep_bars(&mut self, budget: usize) {
+        for _ in 0..budget {
+            let Some((_, key, nonce)) = self.live.bars.pop_front_if(|(ends, ..)| *ends < self.live.now) else { break };
+            self.barred.remove(&(key, nonce));
+            self.usage.refund(CallerTag::ANONYMOUS, Space::BAR);
+        }
+    }
+
+    fn sweep_open(&mut self, budget: usize, results: &Results) {
+        if budget == 0 {
+            return;
+        }
+        let (mut expired, mut last) = (Vec::new(), None);
+        for (seen, (key, open)) in self.open_after(self.live.open_swept).take(budget).enumerate() {
+            expired.extend(open.expiry(self.live.now).map(|until| (*key, open.caller, until)));
+            last = (seen + 1 == budget).then_some(*key);
+        }
+        self.live.open_swept = last;
+        for (key, caller, until) in expired {
+            self.mark(key, caller, until, results);
+            self.set_open(key, None);
+        }
+    }
+
+    fn sweep_shelves(&mut self, mut budget: usize, results: &Results) {
+        while budget > 0
+            && let Some(first) = self.shelves.first_entry()
+            && first.key().due <= self.live.now
+        {
+            let (id, mut shelf) = first.remove_entry();
+            if id.remember.is_some() && self.sweep_block(id, &mut shelf, &mut budget, results) {
+                shelf.free_swept(results);
+                self.shelves.insert(id, shelf);
+                continue;
+            }
+            shelf.free_all(results);
+            shelf.ledger.charges.iter().for_each(|(payer, bytes)| self.usage.refund(*payer, *bytes));
+            if id.remember.is_none() {
+                self.markers.start_pruning();
+            }
+            budget = budget.saturating_sub(1);
+        }
+    }
+
+    /// Turns the results of the shelf's next block into markers. Says whether the shelf has more.
+    fn sweep_block(&mut self, id: ShelfId, shelf: &mut Shelf, budget: &mut usize, results: &Results) -> bool {
+        let Some((block, bytes, start)) = shelf.next_to_sweep(results) else { return false };
+        let mut rest = &bytes[start..];
+        while *budget > 0 && !rest.is_empty() {
+            let slot = Slot::new(block, bytes.len() - rest.len());
+            let stored = Stored::read(&mut rest, id).expect("a block holds whole records");
+            self.mark(stored.key, stored.finished.caller, stored.finished.forgotten_at(), results);
+            results.index.remove_if(&stored.key, |_, indexed| *indexed == slot);
+            self.usage.refund(stored.finished.caller, stored.charge());
+            self.completed -= 1;
+            *budget -= 1;
+        }
+        shelf.ledger.swept += (bytes.len() - start - rest.len()) as u64;
+        shelf.ledger.swept < shelf.ledger.len
+    }
+
+    pub fn open_after(&self, after: Option<KeyId>) -> impl Iterator<Item = (&KeyId, &Open)> {
+        self.live.open.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    }
+
+    pub fn upkeep(&self) -> Upkeep {
+        let now = self.live.now;
+        let is_due = self.shelves.first_key_value().is_some_and(|(id, _)| id.due <= now)
+            || self.live.bars.front().is_some_and(|(ends, ..)| *ends < now);
+        match self.usage.total() {
+            _ if is_due || self.markers.is_pruning() => Upkeep::Sweep,
+            0 => Upkeep::None,
+            _ => Upkeep::Tick,
+        }
+    }
+
+    pub fn census(&self) -> Census {
+        let markers = self.shelves.iter().filter(|(id, _)| id.remember.is_none());
+        let mut census = Census {
+            completed: self.completed,
+            expired: markers.map(|(_, shelf)| shelf.ledger.len / Marker::LEN as u64).sum(),
+            takeovers: self.live.takeovers,
+            omitted_bodies: self.live.omitted_bodies,
+            fence: self.live.fence.0,
+            used: self.usage.total(),
+            limit: self.live.limit,
+            ..Census::default()
+        };
+        for open in self.live.open.values() {
+            let state = open.state(self.live.now);
+            census.in_flight += u64::from(state == KeyState::InFlight);
+            census.unknown += u64::from(state == KeyState::Unknown);
+            census.held += u64::from(state == KeyState::Unknown && open.claim.as_ref().is_some_and(|claim| claim.hold));
+            census.expired += u64::from(state == KeyState::Expired);
+        }
+        census
+    }
+}
