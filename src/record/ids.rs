@@ -107,6 +107,13 @@ pub struct Key {
 impl Key {
     /// `key` holds 1 to 255 printable ASCII characters without white space. Case matters.
     pub fn new(caller: impl Into<Caller>, key: &str) -> Result<Self, InvalidKey> {
+        Self::check(key)?;
+        let caller = caller.into();
+        let id = KeyId(first(&Sha256::new().chain_update(caller.0).chain_update(key).finalize()));
+        Ok(Self { id, caller: caller.tag() })
+    }
+
+    pub(crate) fn check(key: &str) -> Result<(), InvalidKey> {
         if key.is_empty() {
             return Err(InvalidKey::Empty);
         }
@@ -116,9 +123,7 @@ impl Key {
         if key.len() > 255 {
             return Err(InvalidKey::TooLong);
         }
-        let caller = caller.into();
-        let id = KeyId(first(&Sha256::new().chain_update(caller.0).chain_update(key).finalize()));
-        Ok(Self { id, caller: caller.tag() })
+        Ok(())
     }
 
     /// The `Idempotency-Id` of this key, used for that request.
