@@ -3,6 +3,10 @@
 #![deny(missing_docs)]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "gateway")]
+mod gateway;
+#[cfg(feature = "layer")]
+mod idempotency;
 mod metrics;
 mod problem;
 mod record;
@@ -10,6 +14,14 @@ mod store;
 mod table;
 mod wire;
 
+#[cfg(feature = "gateway")]
+pub use gateway::{Gateway, GatewaySettings, LimitSettings, TlsSettings, Upstream};
+#[cfg(feature = "layer")]
+pub use idempotency::{
+    AuthUrlSettings, CallerSource, ConfigError, IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_FENCE,
+    IDEMPOTENCY_ID, IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED, Idempotency, IdempotencyLayer,
+    JwtSettings, LayerBuilder, ResponseFuture, Route, RouteTable,
+};
 pub use problem::{Code, IDEMPOTENCY_ERROR, Problem};
 pub use record::{
     Caller, Differs, Fingerprint, IdempotencyId, InvalidKey, InvalidResponse, Key, KeyState, KeyStatus, OnUnknown,

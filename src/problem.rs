@@ -53,6 +53,7 @@ codes! {
     StoreUnavailable = "idempotency_store_unavailable", 503, retry after Some(1), "The store has no quorum";
     StoreFull = "idempotency_store_full", 503, retry after Some(30), "The store is full";
     Overloaded = "idempotency_overloaded", 503, retry after Some(1), "The node is overloaded";
+    RoutesUnavailable = "idempotency_routes_unavailable", 503, retry after Some(1), "The routes are not loaded yet";
     AuthUnavailable = "idempotency_auth_unavailable", 503, retry after Some(2), "The caller could not be checked";
 }
 

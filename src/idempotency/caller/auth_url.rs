@@ -1,0 +1,101 @@
+//! Asks the API's own auth endpoint who is calling, by the forward-auth convention.
+
+use std::path::Path;
+
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+
+use super::{Refusal, host, only};
+use crate::idempotency::fingerprint::push_part;
+use crate::idempotency::headers::{self, X_FORWARDED_HOST};
+use crate::idempotency::outbound::Endpoint;
+use crate::idempotency::setting;
+use crate::{Code, ConfigError, Problem};
+
+const LARGEST_ANSWER: usize = 256 * 1024;
+
+/// The settings of the `auth-url` source.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct AuthUrlSettings {
+    /// Gets a GET with each keyed request's headers, `X-Forwarded-Method` and `X-Forwarded-Uri`. A 2xx lets the
+    /// request go on; a 3xx or 4xx is passed to the client.
+    pub url: String,
+    /// The headers of a 2xx that name the caller, such as `X-User-Id`.
+    #[serde(deserialize_with = "setting::header_names")]
+    pub identity_header: Vec<String>,
+}
+
+pub(super) struct AuthUrl {
+    endpoint: Endpoint,
+    identity: Vec<HeaderName>,
+}
+
+impl AuthUrl {
+    pub(super) fn new(settings: &AuthUrlSettings, ca: Option<&Path>) -> Result<Self, ConfigError> {
+        let names = settings.identity_header.iter().map(|name| setting::header_name(name));
+        let mut identity = names.collect::<Result<Vec<_>, _>>()?;
+        if identity.is_empty() {
+            return Err(ConfigError("identity-header must name the response header that holds the caller's id".into()));
+        }
+        identity.sort_by(|one, other| one.as_str().cmp(other.as_str()));
+        Ok(Self { endpoint: Endpoint::new(&settings.url, ca)?, identity })
+    }
+
+    /// The caller's identity, or `None` if the endpoint lets the request in without naming anyone. Answers are not
+    /// cached, so that a caller who is revoked gets no replay.
+    pub(super) async fn ask(&self, request: &Parts) -> Result<Option<Vec<u8>>, Refusal> {
+        let mut response = match self.endpoint.get(self.question(request)?, LARGEST_ANSWER).await {
+            Ok(response) if (200..500).contains(&response.status().as_u16()) => response,
+            failed => {
+                let cause = failed.map_or_else(|cause| cause, |response| format!("it answered {}", response.status()));
+                tracing::warn!("auth-url {}: {cause}", self.endpoint);
+                return Err(Problem::new(Code::AuthUnavailable, "The auth endpoint is down. Retry shortly.").into());
+            }
+        };
+        if !response.status().is_success() {
+            headers::remove_hop_by_hop(response.headers_mut());
+            response.headers_mut().remove(CONTENT_LENGTH);
+            *response.version_mut() = Default::default();
+            return Err(Refusal::Relayed(Box::new(response)));
+        }
+        let mut identity = Vec::new();
+        for name in &self.identity {
+            let values = response.headers().get_all(name).iter();
+            if let Some(value) = only(values, || format!("The auth endpoint's {name} header"))? {
+                push_part(&mut identity, name.as_ref());
+                push_part(&mut identity, value.as_bytes());
+            }
+        }
+        Ok(Some(identity).filter(|identity| !identity.is_empty()))
+    }
+
+    /// The request's headers, less those about its body and those that could pass for the endpoint's answer.
+    fn question(&self, request: &Parts) -> Result<HeaderMap, Problem> {
+        let mut question = request.headers.clone();
+        headers::remove_hop_by_hop(&mut question);
+        headers::remove_where(&mut question, |name| {
+            let is_identity = self.identity.iter().any(|identity| identity == name.replace('_', "-").as_str());
+            let is_about_content = name.starts_with("content-") || name.starts_with("if-");
+            is_identity || is_about_content || matches!(name, "host" | "expect" | "range" | "trailer")
+        });
+        let target = headers::original_uri(request).path_and_query().map_or("/", |target| target.as_str());
+        let method = request.method.as_str();
+        let facts = [
+            ("x-forwarded-method", method),
+            ("x-original-method", method),
+            ("x-forwarded-uri", target),
+            ("x-original-uri", target),
+        ];
+        for (name, value) in facts {
+            let value = HeaderValue::from_bytes(value.as_bytes());
+            question.insert(name, value.map_err(|_| Problem::new(Code::RequestInvalid, "The path is not valid."))?);
+        }
+        if let Some(host) = host(request)?.and_then(|host| HeaderValue::from_bytes(host).ok()) {
+            question.entry(X_FORWARDED_HOST).or_insert(host);
+        }
+        Ok(question)
+    }
+}
