@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use super::inbound::{self, Peer};
 use super::{Current, LimitSettings, proxy};
-use crate::idempotency::body::{self, Paced};
+use crate::idempotency::body;
 use crate::{Code, ConfigError, Problem, ResponseFuture};
 
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -160,9 +160,11 @@ async fn serve(
     let shared = &seat.shared;
     let service = Front { peer, seat: seat.clone() };
     let mut connection = pin!(shared.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    // Polled with every request, so it is a token of its own rather than one lock for all connections.
+    let draining = shared.draining.child_token();
     let mut quiet = pin!(async {
         tokio::select! {
-            () = shared.draining.cancelled() => true,
+            () = draining.cancelled() => true,
             has_served = idle(seat, patience) => has_served,
         }
     });
@@ -202,7 +204,7 @@ impl hyper::service::Service<Request<Incoming>> for Front {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             return Either::Left(ready(Ok(response)));
         }
-        let request = Request::from_parts(head, body::boxed(Paced::new(body, seat.shared.limits.body_timeout)));
+        let request = Request::from_parts(head, body::boxed(body));
         Either::Right(stack.layer.call(&mut stack.proxy.clone(), request))
     }
 }

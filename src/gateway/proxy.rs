@@ -5,6 +5,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::FutureExt;
@@ -20,9 +21,10 @@ use tower::Service;
 use super::GatewaySettings;
 use super::inbound::{self, Tunnel};
 use super::pool::{Lent, Pool};
+use crate::idempotency::body::{self, Paced};
 use crate::idempotency::ending::NoResponse;
+use crate::idempotency::headers;
 use crate::idempotency::outbound::causes;
-use crate::idempotency::{body, headers};
 use crate::{Code, ConfigError, Problem};
 
 pub(super) type Forwarding = BoxFuture<'static, Result<Response<Body>, Infallible>>;
@@ -34,6 +36,7 @@ struct Upstreams {
     pools: Vec<Arc<Pool>>,
     turn: AtomicUsize,
     preserve_host: bool,
+    body_timeout: Duration,
 }
 
 impl Proxy {
@@ -42,10 +45,12 @@ impl Proxy {
             return Err(ConfigError("`upstream` is not set: give the API's URL, such as http://127.0.0.1:3000".into()));
         }
         let pools = settings.upstream.iter().map(|upstream| Pool::new(upstream, settings)).collect::<Result<_, _>>()?;
-        Ok(Self(Arc::new(Upstreams { pools, turn: AtomicUsize::new(0), preserve_host: settings.preserve_host })))
+        let (preserve_host, body_timeout) = (settings.preserve_host, settings.limits.body_timeout);
+        Ok(Self(Arc::new(Upstreams { pools, turn: AtomicUsize::new(0), preserve_host, body_timeout })))
     }
 
-    async fn forward(self, mut request: Request<Body>) -> Response<Body> {
+    async fn forward(self, request: Request<Body>) -> Response<Body> {
+        let mut request = request.map(|body| body::boxed(Paced::new(body, self.0.body_timeout)));
         let tunnel = request.extensions_mut().remove::<Tunnel>();
         frame(&mut request);
         let keeps_host = self.0.preserve_host && request.headers().contains_key(HOST);

@@ -6,6 +6,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
+use tokio::sync::Semaphore;
 
 use super::body::{self, Share};
 use super::caller::Refusal;
@@ -18,6 +19,9 @@ use crate::{ClaimOptions, Claimed, Code, Fingerprint, Key, Problem};
 
 /// A larger body is fingerprinted off the runtime's threads.
 const INLINE_BODY: usize = 128 * 1024;
+
+/// Bounds the threads and working memory that large bodies take at once.
+static HASHERS: Semaphore = Semaphore::const_new(4);
 
 /// A request with a valid key, and what its route says.
 pub(super) struct Keyed {
@@ -70,7 +74,11 @@ impl Keyed {
             return Ok(fingerprint(&self.head, body, &self.policy.ignore));
         }
         let (head, body, policy) = (self.head.clone(), body.clone(), self.policy.clone());
-        let hashing = tokio::task::spawn_blocking(move || fingerprint(&head, &body, &policy.ignore));
+        let turn = HASHERS.acquire().await;
+        let hashing = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            fingerprint(&head, &body, &policy.ignore)
+        });
         hashing.await.map_err(|_| Problem::new(Code::Overloaded, "The node is stopping. Retry."))
     }
 }

@@ -15,6 +15,7 @@ use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
 use super::body::Share;
 use super::capture::Capture;
@@ -82,7 +83,7 @@ impl Job {
     /// Starts the run. Dropping the future that is returned changes nothing for it.
     pub(super) fn start<S: Handler>(self, inner: S) -> impl Future<Output = Result<Response<Body>, S::Failure>> {
         let (reply, answer) = oneshot::channel();
-        self.engine.runs.clone().spawn(self.run(inner, Reply(Some(reply))));
+        self.engine.runs.clone().spawn(self.run(inner, Reply(Some(reply))).in_current_span());
         answer.map(|answer| answer.unwrap_or_else(|_| Ok(internal_error())))
     }
 

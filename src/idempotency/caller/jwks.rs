@@ -33,14 +33,15 @@ struct Cache {
     keys: Keys,
     /// When the last read that worked began.
     read: Option<Instant>,
-    /// When the last read began.
+    /// When the last read that ended began.
     tried: Option<Instant>,
 }
 
 pub(super) struct Jwks {
     location: Location,
     cache: RwLock<Cache>,
-    reading: tokio::sync::Mutex<()>,
+    /// Held during a read. It keeps the earliest time for the next, even if this one is cancelled.
+    reading: tokio::sync::Mutex<Instant>,
 }
 
 fn is_within(time: Option<Instant>, age: Duration) -> bool {
@@ -54,7 +55,7 @@ impl Jwks {
         if let Location::File(_) = location {
             read(&location).await.map_err(|cause| ConfigError::at(format!("jwks {location}"), cause))?;
         }
-        Ok(Self { location, cache: RwLock::default(), reading: tokio::sync::Mutex::new(()) })
+        Ok(Self { location, cache: RwLock::default(), reading: tokio::sync::Mutex::new(Instant::now()) })
     }
 
     /// The first verdict that `verify` gives with a key that the token may be signed by. If there is none, the keys
@@ -87,14 +88,13 @@ impl Jwks {
     /// The cache after a read that began no earlier than this call. Callers that come together share one.
     async fn refresh(&self) -> Cache {
         let asked = Instant::now();
-        let _turn = self.reading.lock().await;
+        let mut next_read = self.reading.lock().await;
         let mut cache = self.cache.read().clone();
-        if let Some(tried) = cache.tried {
-            if tried >= asked {
-                return cache;
-            }
-            tokio::time::sleep_until(tried + PACE).await;
+        if cache.tried.is_some_and(|tried| tried >= asked) {
+            return cache;
         }
+        tokio::time::sleep_until(*next_read).await;
+        *next_read = Instant::now() + PACE;
         cache.tried = Some(Instant::now());
         match read(&self.location).await {
             Ok(keys) => (cache.keys, cache.read) = (keys, cache.tried),

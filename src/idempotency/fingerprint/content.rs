@@ -10,6 +10,9 @@ use crate::idempotency::{coding, headers};
 /// Character sets that agree with UTF-8 on ASCII text.
 const ASCII_ALIKE: [&str; 4] = ["us-ascii", "iso-8859-1", "latin1", "windows-1252"];
 
+/// Sorting takes many times the memory of a short field, so a form with more is compared byte for byte.
+const MOST_FIELDS: usize = 100_000;
+
 pub(super) fn canonical(headers: &HeaderMap, body: &[u8], ignore: &Ignore) -> Vec<u8> {
     if body.is_empty() {
         return Vec::new();
@@ -37,7 +40,8 @@ pub(super) fn canonical(headers: &HeaderMap, body: &[u8], ignore: &Ignore) -> Ve
         false
     } else if is_json {
         parameters.is_empty() && json::canonical(body, &ignore.pointers, &mut out).is_some()
-    } else if media_type == "application/x-www-form-urlencoded" {
+    } else if media_type == "application/x-www-form-urlencoded" && memchr::memchr_iter(b'&', body).count() < MOST_FIELDS
+    {
         let mut fields = Vec::new();
         uri::form(body, &ignore.names, &mut fields);
         out.extend(Sha256::digest(fields));
