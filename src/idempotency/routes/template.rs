@@ -141,3 +141,36 @@ fn read(path: &str, habits: u8) -> Vec<Segment<'_>> {
     }
     segments
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_path_has_a_bounded_number_of_readings(path in r"(/|\\|%|2|5|[fFec]|\.|;|é|\{|\}|\*){0,24}") {
+            prop_assert!((1..=32).contains(&readings(&path).count()));
+            let _ = Template::parse(&path);
+        }
+
+        #[test]
+        fn a_disguised_path_can_be_read_as_itself(
+            gaps in prop::array::uniform2(r"/|//|/\./|/x/\.\./|%2F|/x/%2e%2E/|\\"),
+            end in r"/{0,2}|/\.",
+        ) {
+            let path = format!("{}v1{}P%61y;a=b{end}", gaps[0], gaps[1]);
+            let is_plain = |read: Vec<Segment>| read.iter().map(|segment| &*segment.folded).eq([&b"v1"[..], b"pay"]);
+            prop_assert!(readings(&path).any(is_plain), "{path}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! How the gateway reaches its upstreams, and what it does when it can't.
+
+use tokio::net::TcpListener;
+
+use crate::app::{App, closed_port, listen, serve};
+use crate::client::Raw;
+use crate::proxying::{fixture, tls_setting};
+use crate::rig::{Front, LEASE, Rig, soon};
+
+const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+
+/// The next connection, once a request's head has come on it.
+async fn next_request(listener: &TcpListener) -> Raw {
+    let mut connection = Raw(soon(listener.accept()).await.unwrap().0);
+    soon(connection.head()).await;
+    connection
+}
+
+#[tokio::test]
+async fn a_request_that_was_never_sent_releases_its_key_even_on_a_hold_route() {
+    let (port, address) = closed_port();
+    let rig = Rig::before(address, "on-unknown = 'hold'").await;
+    rig.post().await.refused(502, "upstream_unreachable");
+    rig.call("GET /").await.refused(502, "upstream_unreachable");
+    let app = App::default();
+    tokio::spawn(axum::serve(port.listen(8).unwrap(), app.router()).into_future());
+    rig.post().await.ran(201);
+    assert_eq!(app.got("idempotency-attempt"), "1");
+}
+
+#[tokio::test]
+async fn a_request_without_an_answer_is_not_sent_again_and_stays_claimed() {
+    let ((listener, first), second) = (listen().await, App::default());
+    let upstreams = format!("upstream = ['http://{first}', 'http://{}']", serve(second.router()).await);
+    let rig = Rig::start(Front::Gateway, &upstreams).await;
+    let client = rig.post().spawn();
+    drop(next_request(&listener).await);
+    client.await.unwrap().refused(502, "upstream_no_answer");
+    rig.post().await.refused(409, "idempotency_in_flight");
+    assert_eq!(second.runs(), 0);
+    rig.clock.advance(LEASE);
+    rig.post().await.ran(201);
+    assert_eq!(second.got("idempotency-attempt"), "2");
+}
+
+#[tokio::test]
+async fn a_reused_connection_that_fails_is_not_a_reason_to_send_again() {
+    let (listener, address) = listen().await;
+    let rig = Rig::before(address, "").await;
+    // A busy machine can let the connection idle out, and then this starts over.
+    loop {
+        let client = rig.call("GET /").spawn();
+        let mut connection = next_request(&listener).await;
+        connection.send(OK).await;
+        client.await.unwrap().ran(200);
+        let client = rig.call("GET /again").spawn();
+        if soon(connection.head()).await.starts_with("get /again") {
+            drop(connection);
+            soon(client).await.unwrap().refused(502, "upstream_no_answer");
+            return;
+        }
+        drop(next_request(&listener).await);
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed_and_a_closed_one_is_not_used() {
+    let (listener, address) = listen().await;
+    let rig = Rig::before(address, "").await;
+    for (key, upstream_closes) in [("1", true), ("2", false)] {
+        let client = rig.call("POST /").key(key).spawn();
+        let mut connection = next_request(&listener).await;
+        connection.send(OK).await;
+        client.await.unwrap().ran(200);
+        if upstream_closes {
+            tokio::io::AsyncWriteExt::shutdown(&mut connection.0).await.unwrap();
+        }
+        soon(connection.closed()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_body_shorter_than_its_length_is_stored_without_it() {
+    let (listener, address) = listen().await;
+    let rig = Rig::before(address, "").await;
+    let client = tokio::spawn(rig.call("POST /").key("k").attempt());
+    next_request(&listener).await.send("HTTP/1.1 201 Created\r\ncontent-length: 100\r\n\r\npart").await;
+    assert!(client.await.unwrap().is_err());
+    assert_eq!(rig.call("POST /").key("k").await.replayed(201).header("idempotency-body-omitted"), "true");
+}
+
+#[tokio::test]
+async fn upstreams_take_turns_and_a_dead_one_is_passed_over() {
+    let ((_port, dead), one, other) = (closed_port(), App::default(), App::default());
+    let addresses = [dead, serve(one.router()).await, serve(other.router()).await];
+    let rig = Rig::start(Front::Gateway, &format!("upstream = {:?}", addresses.map(|at| format!("http://{at}")))).await;
+    for key in 0..6 {
+        rig.post().key(key.to_string()).await.ran(201);
+    }
+    assert!(one.runs() > 0 && other.runs() > 0 && one.runs() + other.runs() == 6);
+}
+
+#[tokio::test]
+async fn an_https_upstream_must_be_trusted() {
+    let secure = Rig::start(Front::Gateway, &tls_setting()).await;
+    let upstream = format!("upstream = 'https://{}'", secure.address);
+    Rig::start(Front::Gateway, &upstream).await.post().await.refused(502, "upstream_unreachable");
+    let trusting = format!("{upstream}\nupstream-ca = '{}'", fixture("localhost.crt"));
+    Rig::start(Front::Gateway, &trusting).await.post().await.ran(201);
+    assert_eq!(secure.app.runs(), 1);
+}
