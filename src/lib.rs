@@ -3,17 +3,27 @@
 #![deny(missing_docs)]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "node")]
+mod api;
+#[cfg(feature = "node")]
+mod embedded;
 #[cfg(feature = "gateway")]
 mod gateway;
 #[cfg(feature = "layer")]
 mod idempotency;
 mod metrics;
+#[cfg(feature = "node")]
+mod node;
 mod problem;
+#[cfg(feature = "node")]
+mod raft;
 mod record;
 mod store;
 mod table;
 mod wire;
 
+#[cfg(feature = "node")]
+pub use embedded::{Node, NodeBuilder, Restored, StartError, restore};
 #[cfg(feature = "gateway")]
 pub use gateway::{Gateway, GatewaySettings, LimitSettings, TlsSettings, Upstream};
 #[cfg(feature = "layer")]
@@ -28,4 +38,6 @@ pub use record::{
     StoredResponse,
 };
 pub use store::{Attempt, Claim, ClaimOptions, Claimed, Clock, ConnectOptions, Error, OnceError, Store};
+#[doc(hidden)]
+pub use wire::tls::client_config as tls_client_config;
 pub use wire::{InvalidSecret, Secrets};

@@ -132,6 +132,13 @@ impl Key {
     }
 }
 
+impl fmt::Display for Key {
+    /// The 32 digits that start every `Idempotency-Id` of this key.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.id.number())
+    }
+}
+
 /// What a request was, so that a key's second use can be told from its retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub(crate) [u8; Fingerprint::LEN]);

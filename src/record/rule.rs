@@ -208,7 +208,7 @@ fn renew(record: Option<Record>, token: Token, lease: Option<Millis>, now: Time)
 fn hold(record: Option<Record>, token: Token, now: Time) -> Result<Decision, Refusal> {
     let (open, claim) = claimed_by(record, token)?;
     let claim = Holding { lease_ends: claim.lease_ends.min(now), given_up: true, ..claim };
-    Ok(done(Change::Vacate(Some(Open { claim: Some(claim), ..open }))))
+    Ok(Decision { bar: Some(token.holder), ..done(Change::Vacate(Some(Open { claim: Some(claim), ..open }))) })
 }
 
 fn withdraw(record: Option<Record>, nonce: Nonce) -> Change {

@@ -88,8 +88,8 @@ impl Local {
                 Outcome::Late(now) => seen = now,
                 // If this node is behind, it asks again: the leader then sends the response along.
                 Outcome::Finished(fence) => {
-                    if let Some(replay) = self.table.replay_of(key, fence) {
-                        return replay;
+                    if let Some(response) = self.table.response(key, fence) {
+                        return Outcome::Replay(response);
                     }
                 }
                 Outcome::Refused(Refusal::Unavailable) => break Refusal::Unavailable,

@@ -28,9 +28,8 @@ pub(crate) struct Piece {
 }
 
 impl Image {
-    /// Each shelf, and its length in bytes.
-    pub fn shelves(&self) -> impl Iterator<Item = (ShelfId, u64)> {
-        self.shelves.iter().map(|(id, ledger)| (*id, ledger.len))
+    pub fn shelves(&self) -> impl Iterator<Item = ShelfId> {
+        self.shelves.keys().copied()
     }
 
     /// Makes every later grant's fence higher than this.

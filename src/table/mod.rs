@@ -20,7 +20,10 @@ pub(crate) use self::image::{Image, Piece};
 use self::results::Results;
 pub(crate) use self::shelf::ShelfId;
 use self::watch::{Watch, Watchers};
-use crate::record::{Batch, Fence, Fingerprint, KeyId, KeyState, KeyStatus, Outcome, Record, Refusal, Time};
+use crate::record::{
+    Batch, CallerTag, Fence, Fingerprint, KeyId, KeyState, KeyStatus, Outcome, Record, Refusal, Space, StoredResponse,
+    Time,
+};
 
 #[derive(Default)]
 pub(crate) struct Table {
@@ -94,11 +97,16 @@ impl Table {
         })?
     }
 
-    /// The replay that [`Outcome::Finished`] points to, if this node has applied it.
-    pub fn replay_of(&self, key: KeyId, fence: Fence) -> Option<Outcome> {
-        self.results
-            .read(key, |stored| (stored.finished.fence == fence).then(|| stored.response())?)?
-            .map(Outcome::Replay)
+    /// The response that [`Outcome::Finished`] points to, if this node has applied it.
+    pub fn response(&self, key: KeyId, fence: Fence) -> Option<StoredResponse> {
+        self.results.read(key, |stored| (stored.finished.fence == fence).then(|| stored.response())?)?
+    }
+
+    /// Whether new keys are being refused.
+    pub fn is_full(&self) -> bool {
+        let contents = self.contents.lock();
+        let space = Space { limit: contents.live.limit, used: contents.usage.total(), callers: 0 };
+        space.used > 0 && space.admit(CallerTag::ANONYMOUS).is_err()
     }
 
     /// Cluster time at the last entry applied. True cluster time is never behind it.

@@ -12,7 +12,7 @@ use super::codec::{self, MAX_MESSAGE};
 /// A buffer that grew past this for one burst is given back.
 pub(super) const IDLE_BUFFER: usize = 1 << 20;
 
-pub(super) fn put(message: &impl Serialize, out: &mut Vec<u8>) {
+pub(crate) fn put(message: &impl Serialize, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     codec::encode(message, out);

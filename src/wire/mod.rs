@@ -10,11 +10,13 @@ pub(crate) mod peer_tls;
 mod secrets;
 #[cfg(feature = "node")]
 mod server;
+#[cfg(any(feature = "node", feature = "gateway"))]
+pub(crate) mod socket;
 pub(crate) mod tls;
 
 pub(crate) use client::{Link, LinkError};
 #[cfg(feature = "node")]
-pub(crate) use frame::{read_message, write_message};
+pub(crate) use frame::{put as put_frame, read_message, write_message};
 pub use secrets::{InvalidSecret, Secrets};
 #[cfg(feature = "node")]
 pub(crate) use server::{Reply, serve};

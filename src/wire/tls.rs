@@ -39,7 +39,7 @@ pub(crate) fn server_config(cert: &Path, key: &Path) -> io::Result<rustls::Serve
 }
 
 /// Trusts the system's authorities, and those in the PEM file `extra_ca`. It offers no ALPN protocol.
-pub(crate) fn client_config(extra_ca: Option<&Path>) -> io::Result<ClientConfig> {
+pub fn client_config(extra_ca: Option<&Path>) -> io::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if let Some(file) = extra_ca {

@@ -1,0 +1,100 @@
+//! Which path leads where, and which need the token.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{FromRequestParts, State};
+use axum::middleware::from_extractor_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, delete, get, post};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use http::header::{WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode, Uri};
+
+use super::{Shared, cluster, exposition, keys, link, store};
+use crate::problem::{Code, Problem};
+use crate::raft::protocol::Order;
+use crate::store::{Error, UPGRADE_PATH};
+
+pub(super) fn router(shared: Arc<Shared>) -> Router {
+    Router::new()
+        .route("/v1/claim", post(store::claim))
+        .route("/v1/complete", post(store::complete))
+        .route("/v1/release", post(store::release))
+        .route("/v1/renew", post(store::renew))
+        .route("/v1/lookup", post(store::lookup))
+        .route(UPGRADE_PATH, get(link::upgrade))
+        .route("/v1/keys", get(keys::list))
+        .route("/v1/keys/{id}", get(keys::show))
+        .route("/v1/keys/{id}/settle", post(keys::settle))
+        .route("/v1/status", get(cluster::status))
+        .route("/v1/members", post(cluster::add_member))
+        .route("/v1/members/{name}", delete(cluster::remove_member))
+        .route("/v1/leader", post(cluster::hand_over))
+        .route("/v1/snapshot", get(cluster::snapshot))
+        .route("/metrics", get(exposition::metrics))
+        .route("/openapi.json", file("application/json", include_str!("openapi.json")))
+        .route_layer(from_extractor_with_state::<Authorized, _>(shared.clone()))
+        .route("/livez", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/healthz", get(healthy))
+        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+        .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
+        .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
+        .fallback(not_found)
+        .with_state(shared)
+}
+
+fn file(content_type: &'static str, contents: &'static str) -> MethodRouter<Arc<Shared>> {
+    let policy =
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CONTENT_SECURITY_POLICY, policy),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    get((headers, contents))
+}
+
+async fn not_found(method: Method, uri: Uri) -> (StatusCode, String) {
+    let path = uri.path();
+    (StatusCode::NOT_FOUND, format!("{method} {path} is not a call of Onceward's API port; /openapi.json lists them\n"))
+}
+
+/// The token of `Authorization: Bearer TOKEN`.
+pub(super) fn bearer(headers: &HeaderMap) -> &[u8] {
+    let parts = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map_or(&[], |(_, token)| token.trim_ascii())
+}
+
+struct Authorized;
+
+impl FromRequestParts<Arc<Shared>> for Authorized {
+    type Rejection = Response;
+
+    async fn from_request_parts(request: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Response> {
+        if shared.token.borrow().accepts(bearer(&request.headers)) {
+            return Ok(Self);
+        }
+        Err(([(WWW_AUTHENTICATE, "Bearer")], Problem::from(Error::Unauthorized)).into_response())
+    }
+}
+
+/// A lost quorum leaves a node ready, since it still passes reads through and replays.
+async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
+    if shared.core.is_draining() {
+        Err(Problem::new(Code::StoreUnavailable, "this node is draining"))
+    } else {
+        Ok("ok\n")
+    }
+}
+
+async fn healthy(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
+    let overview = shared.core.order(Order::Describe).await?;
+    if !overview.has_voter(shared.core.id()) {
+        return Err(Problem::new(Code::StoreUnavailable, "this node has no vote: it is catching up, or was removed"));
+    }
+    if shared.core.table.is_full() { Err(Error::Full.into()) } else { Ok("ok\n") }
+}

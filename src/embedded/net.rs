@@ -1,0 +1,95 @@
+//! The real network between nodes: TCP, under TLS keyed by the cluster secret.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+
+use crate::raft::host::{Handshake, Net};
+use crate::wire::peer_tls::PeerTls;
+use crate::wire::{Io, Secrets, socket};
+
+/// With this many handshakes under way the oldest is dropped, so that idle strangers can't keep members out.
+const MAX_HANDSHAKES: usize = 128;
+
+pub(super) struct TlsNet {
+    addr: Option<SocketAddr>,
+    /// `None` for a cluster of one that has no peer port.
+    tls: RwLock<Option<PeerTls>>,
+    bound: Mutex<Option<std::net::TcpListener>>,
+    listener: Mutex<Option<Arc<TcpListener>>>,
+    handshakes: Mutex<VecDeque<oneshot::Sender<()>>>,
+}
+
+impl TlsNet {
+    pub fn new(port: Option<(std::net::TcpListener, &Secrets)>) -> io::Result<Self> {
+        let (bound, secret) = port.unzip();
+        Ok(Self {
+            addr: bound.as_ref().map(std::net::TcpListener::local_addr).transpose()?,
+            tls: RwLock::new(secret.map(PeerTls::new).transpose()?),
+            bound: Mutex::new(bound),
+            listener: Mutex::default(),
+            handshakes: Mutex::default(),
+        })
+    }
+
+    pub fn addr(&self) -> Option<SocketAddr> {
+        self.addr
+    }
+
+    pub fn set_secret(&self, secret: &Secrets) -> io::Result<()> {
+        *self.tls.write() = Some(PeerTls::new(secret)?);
+        Ok(())
+    }
+
+    /// Ties the port to the current runtime.
+    pub fn listen(&self) -> io::Result<()> {
+        *self.listener.lock() = self.bound.lock().take().map(TcpListener::from_std).transpose()?.map(Arc::new);
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        *self.listener.lock() = None;
+    }
+
+    fn tls(&self) -> io::Result<PeerTls> {
+        self.tls.read().clone().ok_or_else(|| io::Error::other("this node has no peer port; set `peer` or `members`"))
+    }
+}
+
+impl Net for TlsNet {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Io>>> {
+        Box::pin(async move {
+            // A host name is looked up on every dial, since its address may change.
+            let (tls, socket) = (self.tls()?, TcpStream::connect(address).await?);
+            socket.set_nodelay(true)?;
+            tls.connect(socket).await
+        })
+    }
+
+    fn accept(&self) -> BoxFuture<'_, Handshake> {
+        Box::pin(async move {
+            let Some(listener) = self.listener.lock().clone() else { return std::future::pending().await };
+            let (socket, tls) = (socket::accept(&listener).await, self.tls());
+            let (place, evicted) = oneshot::channel();
+            let mut handshakes = self.handshakes.lock();
+            handshakes.retain(|place| !place.is_closed());
+            if handshakes.len() >= MAX_HANDSHAKES {
+                handshakes.pop_front();
+            }
+            handshakes.push_back(place);
+            Box::pin(async move {
+                let tls = tls?;
+                tokio::select! {
+                    io = tls.accept(socket) => io,
+                    _ = evicted => Err(io::Error::other("too many handshakes are under way")),
+                }
+            }) as Handshake
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! What only the leader can do: describe the cluster, change its members, and hand over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::{ChangeMembers, Instant as _, LogIdOptionExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Core;
+use crate::raft::protocol::{Declined, Order, Overview, Progress, Purpose, Request, Response};
+use crate::raft::{Member, NodeId};
+use crate::store::QUORUM_TIMEOUT;
+
+type Change = ChangeMembers<NodeId, Member>;
+
+fn refused<T>(cause: String) -> Result<T, Declined> {
+    Err(Declined::Refused(cause))
+}
+
+impl Overview {
+    fn named(&self, name: &str) -> Result<Vec<(NodeId, &Progress)>, Declined> {
+        let found: Vec<_> =
+            self.members.iter().filter(|(_, it)| it.member.name == name).map(|(id, it)| (*id, it)).collect();
+        if found.is_empty() {
+            let names: BTreeSet<_> = self.members.values().map(|it| it.member.name.as_str()).collect();
+            return refused(format!(
+                "no member is named {name:?}; the members are {}",
+                Vec::from_iter(names).join(", ")
+            ));
+        }
+        Ok(found)
+    }
+
+    /// Whether most of the voters that `stay` can be reached.
+    fn has_quorum_of(&self, stay: impl Fn(NodeId, &Progress) -> bool) -> bool {
+        let voters = || self.members.iter().filter(|(id, progress)| stay(**id, progress));
+        voters().filter(|(_, progress)| progress.is_reachable).count() * 2 > voters().count()
+    }
+}
+
+impl Core {
+    /// Where to reach a node. One that is not a member by this node's log may have introduced itself.
+    pub(super) fn address_of(&self, id: NodeId) -> Option<Member> {
+        self.member(id).or_else(|| self.peers.introduced(id))
+    }
+
+    /// Has the leader carry out the order, wherever it is.
+    pub async fn order(&self, order: Order) -> Result<Overview, Declined> {
+        let wait = if matches!(order, Order::Describe) { self.peers.patience } else { QUORUM_TIMEOUT * 2 };
+        match self.leader().ok_or(Declined::Unavailable)? {
+            leader if leader == self.id() => self.carry_out(order).await,
+            leader => {
+                let member = self.address_of(leader).ok_or(Declined::Unavailable)?;
+                match self.peers.call(leader, &member, &Request::Order(order), wait).await {
+                    Ok(Response::Order(result)) => result,
+                    _ => Err(Declined::Unavailable),
+                }
+            }
+        }
+    }
+
+    pub(super) async fn carry_out(&self, order: Order) -> Result<Overview, Declined> {
+        if let Order::Describe = order {
+            return self.overview();
+        }
+        let _changing = timeout(QUORUM_TIMEOUT, self.changing.lock()).await.map_err(|_| Declined::Unavailable)?;
+        let before = self.overview()?;
+        match order {
+            Order::Describe => {}
+            Order::Join(id, member) => self.rejoin(&before, id, member).await?,
+            Order::Add(member) => self.add(&before, member).await?,
+            Order::Remove(name) => self.remove(&before, &name).await?,
+            Order::HandOver(name) => self.hand_over(&before, &name).await?,
+        }
+        Ok(self.overview().unwrap_or(before))
+    }
+
+    /// Fails unless this node leads a quorum.
+    pub fn overview(&self) -> Result<Overview, Declined> {
+        if self.leader() != Some(self.id()) || !self.is_in_touch() {
+            return Err(Declined::Unavailable);
+        }
+        Ok(self.inspect(|raft| {
+            let voters: BTreeSet<_> = raft.membership_config.voter_ids().collect();
+            let progress = |(id, member): (&NodeId, &Member)| {
+                let heard = raft.heartbeat.as_ref().and_then(|heard| *heard.get(id)?);
+                let is_reachable = *id == raft.id || heard.is_some_and(|at| at.elapsed() < self.peers.patience);
+                let matched = raft.replication.as_ref().and_then(|matched| matched.get(id)?.index());
+                (*id, Progress { member: member.clone(), is_voter: voters.contains(id), is_reachable, matched })
+            };
+            let members = raft.membership_config.nodes().map(progress).collect();
+            Overview { leader: raft.id, applied: raft.last_applied.index(), members }
+        }))
+    }
+
+    async fn change(&self, change: Change) -> Result<(), Declined> {
+        match timeout(QUORUM_TIMEOUT, self.raft.change_membership(change, false)).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) if error.forward_to_leader().is_none() => refused(error.to_string()),
+            _ => Err(Declined::Unavailable),
+        }
+    }
+
+    /// Takes a new address, or a new incarnation of a member as a learner.
+    async fn rejoin(&self, overview: &Overview, id: NodeId, member: Member) -> Result<(), Declined> {
+        let name = &member.name;
+        match overview.members.get(&id) {
+            Some(known) if known.member == member => return Ok(()),
+            Some(_) => return self.change(Change::SetNodes([(id, member)].into())).await,
+            None => {}
+        }
+        let Ok(namesakes) = overview.named(name) else {
+            return refused(format!("{name} is not a member; run `onceward member add {name}={}`", member.address));
+        };
+        if namesakes.iter().any(|(_, progress)| progress.is_reachable) {
+            return refused(format!("another node named {name} is running; stop it, or give this one another name"));
+        }
+        tracing::info!("{name} is back with an empty disk, and has no vote until it has caught up");
+        let stale = namesakes.iter().filter(|(_, progress)| !progress.is_voter).map(|(id, _)| *id).collect();
+        self.change(Change::Batch(vec![Change::RemoveNodes(stale), Change::AddNodes([(id, member)].into())])).await
+    }
+
+    async fn add(&self, overview: &Overview, member: Member) -> Result<(), Declined> {
+        let Member { name, address } = &member;
+        if let Some(alone) = overview.members.values().find(|it| it.member.address.is_empty()) {
+            return refused(format!("{} has no peer port; start it with `peer` or `members` first", alone.member.name));
+        }
+        let profile = match self.peers.greet(address, Purpose::Probe).await {
+            Ok((_, profile)) => profile,
+            Err(error) => return refused(format!("can't reach {name} at {address}: {error}; start it first")),
+        };
+        if profile.name != *name {
+            return refused(format!("the node at {address} is named {}, not {name}", profile.name));
+        }
+        if profile.is_formed && profile.cluster != self.peers.identity.cluster() {
+            return refused(format!(
+                "{name} belongs to another cluster; start it on an empty data directory, with every node in `members`"
+            ));
+        }
+        if overview.named(name).is_ok() {
+            return self.rejoin(overview, profile.id, member).await;
+        }
+        self.change(Change::AddNodes([(profile.id, member)].into())).await
+    }
+
+    async fn remove(&self, overview: &Overview, name: &str) -> Result<(), Declined> {
+        let (voters, learners): (Vec<_>, Vec<_>) = overview.named(name)?.into_iter().partition(|(_, it)| it.is_voter);
+        if !overview.has_quorum_of(|_, progress| progress.is_voter && progress.member.name != name) {
+            return refused(format!("without {name}, too few voters that are up would be left for a quorum"));
+        }
+        let ids = |members: Vec<(NodeId, &Progress)>| members.into_iter().map(|(id, _)| id).collect();
+        self.change(Change::Batch(vec![Change::RemoveNodes(ids(learners)), Change::RemoveVoters(ids(voters))])).await
+    }
+
+    async fn hand_over(&self, overview: &Overview, name: &str) -> Result<(), Declined> {
+        let Some((id, _)) = overview.named(name)?.into_iter().find(|(_, it)| it.is_voter && it.is_reachable) else {
+            return refused(format!("{name} can't lead: it is down, or not yet a voter"));
+        };
+        let mut leadership = self.leadership.subscribe();
+        if id != self.id() {
+            self.raft.trigger().transfer_leader(id).await.map_err(|_| Declined::Unavailable)?;
+        }
+        let has_taken_over = leadership.wait_for(|now| now.is_some_and(|now| now.leader == id));
+        match timeout(self.peers.patience, has_taken_over).await.map(|_| ()) {
+            Ok(()) => Ok(()),
+            Err(_) => refused(format!("{name} did not take over in time; it may be too far behind")),
+        }
+    }
+}
+
+/// If this node leads, hands over to the voter that is furthest along.
+pub(super) async fn abdicate(core: &Core) {
+    let Ok(overview) = core.overview() else { return };
+    let others = overview.members.iter().filter(|(id, it)| **id != core.id() && it.is_voter && it.is_reachable);
+    if let Some((_, heir)) = others.max_by_key(|(_, progress)| progress.matched) {
+        // If it fails, the others elect a leader once this node has gone.
+        let _ = core.hand_over(&overview, &heir.member.name).await;
+    }
+}
+
+/// Gives each learner its vote once it has caught up, in place of any earlier incarnation of its name.
+pub(super) async fn promote_learners(core: Arc<Core>) {
+    const CHECK: Duration = Duration::from_millis(200);
+    // What the leader had applied one check ago. Under load a learner never has the very last entry.
+    let mut target: Option<(Option<u64>, Instant)> = None;
+    loop {
+        sleep(CHECK).await;
+        let _changing = core.changing.lock().await;
+        let Ok(overview) = core.overview() else { continue };
+        let configs = core.inspect(|raft| raft.membership_config.membership().get_joint_config().clone());
+        // A leader that fell in the middle of a change leaves it to the next to finish.
+        if let [_, goal] = configs.as_slice() {
+            let _ = core.change(Change::ReplaceAllVoters(goal.clone())).await;
+            continue;
+        }
+        let earlier = target.replace((overview.applied, Instant::now()));
+        let Some((target, _)) = earlier.filter(|(_, at)| at.elapsed() < CHECK * 5) else { continue };
+        let is_ready = |it: &Progress| !it.is_voter && it.is_reachable && it.matched.is_some() && it.matched >= target;
+        let Some((&learner, ready)) = overview.members.iter().find(|(_, progress)| is_ready(progress)) else {
+            continue;
+        };
+        let stays = |id, it: &Progress| id == learner || (it.is_voter && it.member.name != ready.member.name);
+        let voters: BTreeMap<_, _> = overview.members.iter().filter(|(id, it)| stays(**id, it)).collect();
+        if overview.has_quorum_of(stays)
+            && core.change(Change::ReplaceAllVoters(voters.into_keys().copied().collect())).await.is_ok()
+        {
+            tracing::info!("{} has caught up, and now votes", ready.member.name);
+        }
+    }
+}

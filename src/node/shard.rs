@@ -1,0 +1,118 @@
+//! Shard actors: they serialise the claims for a key, so that a storm of duplicates costs the log almost nothing.
+//!
+//! One claim of a request is in the log at a time, and its duplicates queue behind it. When it is answered, the
+//! first of the queue goes next and the rest ride along, to be answered from its outcome. A duplicate never gets
+//! the answer to a claim that left before it came, which might be stale. Only the log grants a claim.
+
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use actix::{Actor, Context, Handler, Message};
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::admission::Reply;
+use super::batcher::{Origin, Pending, Queue};
+use crate::record::{Action, Ask, Command, Fingerprint, KeyId, Outcome, Refusal};
+
+pub(super) struct Waiter {
+    pub key: KeyId,
+    pub ask: Ask,
+    pub reply: Reply,
+    pub deadline: Instant,
+}
+
+/// Claims that have just come.
+pub(super) struct Arrived(pub Vec<Waiter>);
+
+/// The outcomes of claims that this shard sent.
+pub(super) struct Answered(pub Vec<((KeyId, Fingerprint), Outcome)>);
+
+impl Message for Arrived {
+    type Result = ();
+}
+
+impl Message for Answered {
+    type Result = ();
+}
+
+struct Round {
+    sent: Waiter,
+    riders: Vec<Waiter>,
+    queued: Vec<Waiter>,
+}
+
+pub(super) struct Shard {
+    rounds: HashMap<(KeyId, Fingerprint), Round>,
+    queue: Rc<Queue>,
+}
+
+impl Shard {
+    pub fn new(queue: Rc<Queue>) -> Self {
+        Self { rounds: HashMap::default(), queue }
+    }
+}
+
+impl Actor for Shard {
+    type Context = Context<Self>;
+}
+
+impl Waiter {
+    fn command(&self) -> Command {
+        Command { key: self.key, action: Action::Claim(self.ask) }
+    }
+}
+
+impl Handler<Arrived> for Shard {
+    type Result = ();
+
+    fn handle(&mut self, Arrived(waiters): Arrived, _: &mut Context<Self>) {
+        for waiter in waiters {
+            match self.rounds.entry((waiter.key, waiter.ask.fingerprint)) {
+                Entry::Occupied(mut round) => round.get_mut().queued.push(waiter),
+                Entry::Vacant(free) => {
+                    self.queue.push(Pending::new(waiter.command(), Origin::Shard, waiter.deadline));
+                    free.insert(Round { sent: waiter, riders: Vec::new(), queued: Vec::new() });
+                }
+            }
+        }
+    }
+}
+
+impl Handler<Answered> for Shard {
+    type Result = ();
+
+    fn handle(&mut self, Answered(answers): Answered, _: &mut Context<Self>) {
+        for (request, outcome) in answers {
+            let Some(Round { sent, riders, mut queued }) = self.rounds.remove(&request) else { continue };
+            for rider in riders {
+                match shared(&outcome, &sent.ask, &rider.ask) {
+                    Some(outcome) => drop(rider.reply.send(outcome)),
+                    None => self.queue.push(Pending::new(rider.command(), Origin::Caller(rider.reply), rider.deadline)),
+                }
+            }
+            self.queue.deliver(sent.key, Some(sent.ask.nonce), sent.reply, outcome);
+            if !queued.is_empty() {
+                let next = queued.remove(0);
+                self.queue.push(Pending::new(next.command(), Origin::Shard, next.deadline));
+                self.rounds.insert(request, Round { sent: next, riders: queued, queued: Vec::new() });
+            }
+        }
+    }
+}
+
+/// What the log would have told `rider` just after it told `sent` this, if that is certain.
+fn shared(outcome: &Outcome, sent: &Ask, rider: &Ask) -> Option<Outcome> {
+    match outcome {
+        Outcome::Granted(grant) if rider.holder != sent.holder => {
+            Some(Outcome::InFlight { holder: sent.holder, lease_left: grant.lease })
+        }
+        Outcome::InFlight { holder, .. } if rider.holder != *holder => Some(outcome.clone()),
+        Outcome::Finished(_)
+        | Outcome::Replay(_)
+        | Outcome::Refused(Refusal::Reused(_) | Refusal::Expired | Refusal::Full | Refusal::Quota) => {
+            Some(outcome.clone())
+        }
+        _ => None,
+    }
+}

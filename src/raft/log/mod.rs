@@ -1,0 +1,291 @@
+//! The Raft log: checksummed frames in segment files, with one sync for all that is waiting.
+//!
+//! It is our own because it must tell a torn tail from damage, and run on the simulation's disk.
+
+mod files;
+mod frame;
+mod index;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use self::files::Files;
+use self::index::{Change, Index, Place};
+use super::host::Folder;
+use super::{Entry, LogId, Types, Vote};
+use crate::metrics::Timing;
+
+/// One message to a follower carries about this much.
+const PAYLOAD: u64 = 1 << 20;
+/// With more than this waiting for the disk, Raft waits too.
+const MAX_UNWRITTEN: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Log(Arc<Shared>);
+
+struct Shared {
+    files: Files,
+    state: Mutex<State>,
+    segment_bytes: u64,
+    syncs: Timing,
+}
+
+struct State {
+    index: Index,
+    /// The next frame: room for its stamp, and the changes so far.
+    unwritten: Vec<u8>,
+    next_frame: u64,
+    waiting: Vec<Waiter>,
+    /// The commit point as the files have it. It rides along with the next frame, and needs no sync of its own.
+    committed: Option<LogId>,
+    is_writing: bool,
+    /// After a failed write or sync nothing is known about the file, so nothing more is written.
+    failure: Option<(io::ErrorKind, String)>,
+}
+
+enum Waiter {
+    Raft(IOFlushed<Types>),
+    Task(oneshot::Sender<io::Result<()>>),
+}
+
+impl State {
+    fn record(&mut self, change: Change) {
+        let size = files::put(&change, &mut self.unwritten);
+        self.index.apply(change, self.next_frame, size);
+    }
+
+    fn result(&self) -> io::Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |(kind, cause)| Err(io::Error::new(*kind, cause.clone())))
+    }
+}
+
+impl Log {
+    /// Blocks while it reads the files. Unless the node `is_new`, they must exist.
+    pub fn open(folder: Arc<dyn Folder>, is_new: bool, segment_bytes: u64, syncs: Timing) -> io::Result<Self> {
+        let mut index = Index::default();
+        let files = Files::open(folder, is_new, |change, frame, size| {
+            index.apply(change, frame, size);
+            index.trim_cache(u64::MAX);
+        })?;
+        if index.first().is_some_and(|first| first.id.index > index.purged.next_index()) {
+            return Err(files.folder.damaged("", "its oldest file is missing"));
+        }
+        // With a snapshot on its way in, the commit point can be ahead of the entries.
+        index.committed = index.committed.filter(|committed| Some(committed.index) <= index.last().index());
+        let (next_frame, committed, unwritten) = (files.end().0, index.committed, vec![0; frame::STAMP]);
+        let state =
+            State { index, unwritten, next_frame, waiting: Vec::new(), committed, is_writing: false, failure: None };
+        Ok(Self(Arc::new(Shared { files, state: Mutex::new(state), segment_bytes, syncs })))
+    }
+
+    pub fn has_entries(&self) -> bool {
+        self.0.state.lock().index.last().is_some()
+    }
+
+    pub fn has_vote(&self) -> bool {
+        self.0.state.lock().index.vote.is_some()
+    }
+
+    pub fn purged(&self) -> Option<LogId> {
+        self.0.state.lock().index.purged
+    }
+
+    /// About how much disk the entries from this index on take.
+    pub fn bytes_from(&self, index: u64) -> u64 {
+        self.0.state.lock().index.bytes_from(index)
+    }
+
+    /// Returns once everything so far is synced.
+    pub async fn flush(&self) -> io::Result<()> {
+        let (reply, result) = oneshot::channel();
+        self.write_for(Waiter::Task(reply));
+        result.await.map_err(|_| io::Error::other("the node is stopping"))?
+    }
+
+    async fn record_durably(&self, change: Change) -> io::Result<()> {
+        self.0.state.lock().record(change);
+        self.flush().await
+    }
+
+    fn write_for(&self, waiter: Waiter) {
+        let mut state = self.0.state.lock();
+        state.waiting.push(waiter);
+        if !std::mem::replace(&mut state.is_writing, true) {
+            drop(state);
+            let shared = self.0.clone();
+            self.0.files.folder.spawn(Box::new(move || shared.write_all()));
+        }
+    }
+
+    async fn get(&self, range: Range<u64>, limit: u64) -> io::Result<Vec<Entry>> {
+        let (places, cached) = self.0.state.lock().index.get(range, limit);
+        if places.is_empty() {
+            return Ok(cached);
+        }
+        let shared = self.0.clone();
+        let mut entries = self.0.files.folder.run(move || shared.read(&places)).await?;
+        entries.extend(cached);
+        Ok(entries)
+    }
+}
+
+impl Shared {
+    /// Writes frames until nobody is waiting.
+    fn write_all(&self) {
+        let mut buffer = Vec::new();
+        loop {
+            let (frame, len) = self.files.end();
+            let is_full = len >= self.segment_bytes;
+            let mut state = self.state.lock();
+            if state.waiting.is_empty() {
+                state.is_writing = false;
+                return;
+            }
+            let Index { vote, committed, purged, .. } = state.index;
+            // A segment starts by restating all that the ones before it say, but for their entries.
+            let is_first = is_full || len == 0;
+            let restated = [vote.map(Change::Vote), purged.map(Change::Purge)].into_iter().flatten();
+            let moved = (is_first || state.committed != committed).then_some(Change::Committed(committed));
+            for change in restated.filter(|_| is_first).chain(moved) {
+                files::put(&change, &mut state.unwritten);
+            }
+            state.committed = committed;
+            buffer.resize(frame::STAMP, 0);
+            std::mem::swap(&mut buffer, &mut state.unwritten);
+            state.next_frame += 1;
+            let (waiting, usable) = (std::mem::take(&mut state.waiting), state.result());
+            let oldest_needed = state.index.first().map_or(frame, |place| place.frame.min(frame));
+            drop(state);
+
+            let written = usable.and_then(|()| self.write(&mut buffer, is_full, oldest_needed));
+            let mut state = self.state.lock();
+            match written {
+                Ok(()) => state.index.trim_cache(frame + 1),
+                Err(error) => state.failure = Some((error.kind(), error.to_string())),
+            }
+            let results: Vec<_> = waiting.into_iter().map(|waiter| (waiter, state.result())).collect();
+            drop(state);
+            for (waiter, result) in results {
+                match waiter {
+                    Waiter::Raft(callback) => callback.io_completed(result),
+                    Waiter::Task(reply) => drop(reply.send(result)),
+                }
+            }
+        }
+    }
+
+    fn write(&self, buffer: &mut Vec<u8>, is_full: bool, oldest_needed: u64) -> io::Result<()> {
+        if is_full {
+            self.files.rotate()?;
+        }
+        let began = Instant::now();
+        self.files.write(buffer)?;
+        self.syncs.observe(began.elapsed());
+        self.files.drop_before(oldest_needed)
+    }
+
+    /// Reads the entries at these places, but for any at the start that were purged meanwhile.
+    fn read(&self, places: &[Place]) -> io::Result<Vec<Entry>> {
+        let mut entries: Vec<Entry> = Vec::with_capacity(places.len());
+        for places in places.chunk_by(|one, next| one.frame == next.frame) {
+            let before = entries.len();
+            self.files.read(places[0].frame, |change| {
+                // A frame may also hold entries that were truncated since.
+                if let Change::Append(entry) = change
+                    && places.get(entries.len() - before).is_some_and(|place| place.id == entry.log_id)
+                {
+                    entries.push(entry);
+                }
+            })?;
+            if entries.len() - before < places.len() {
+                entries.clear();
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Debug + Send>(&mut self, range: R) -> io::Result<Vec<Entry>> {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.get(start..end, u64::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.get(start..end, PAYLOAD).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.state.lock().index.vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let state = self.0.state.lock();
+        Ok(LogState { last_purged_log_id: state.index.purged, last_log_id: state.index.last() })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.record_durably(Change::Vote(*vote)).await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.0.state.lock().index.committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.0.state.lock().index.committed)
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let unwritten = {
+            let mut state = self.0.state.lock();
+            entries.into_iter().for_each(|entry| state.record(Change::Append(entry)));
+            state.unwritten.len()
+        };
+        self.write_for(Waiter::Raft(callback));
+        if unwritten > MAX_UNWRITTEN { self.flush().await } else { Ok(()) }
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.record_durably(Change::TruncateAfter(last)).await
+    }
+
+    /// Doesn't wait for the disk: the snapshot is durable, and a purge that a crash undoes is made again.
+    async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        self.0.state.lock().record(Change::Purge(upto));
+        self.write_for(Waiter::Task(oneshot::channel().0));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,188 @@
+//! openraft's network, on the peer links.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest};
+use openraft::raft::{TransferLeaderResponse, VoteRequest, VoteResponse};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::timeout;
+
+use super::machine::{self, Snapshot};
+use super::peers::{self, Lane, Peers};
+use super::protocol::{Purpose, Request, Response};
+use super::snapshot::{Archive, Incoming, Manifest, Snapshots};
+use super::{Member, NodeId, Raft, Types, Vote};
+use crate::wire::{Io, Link, read_message, write_message};
+
+/// How many messages of entries may be on their way to one follower.
+const PIPELINE: usize = 16;
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(20);
+/// The receiver answers once it has loaded the snapshot. Loading is far faster than this, in bytes a second.
+const SLOWEST_LOAD: u64 = 10 << 20;
+
+pub(crate) struct Network(pub Arc<Peers>);
+
+pub(crate) struct Client {
+    peers: Arc<Peers>,
+    id: NodeId,
+    member: Member,
+    lane: Lane,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    async fn new_client(&mut self, id: NodeId, member: &Member) -> Client {
+        Client { peers: self.0.clone(), id, member: member.clone(), lane: Lane::Entries }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: NodeId, member: &Member) -> Client {
+        Client { lane: Lane::Control, ..self.new_client(id, member).await }
+    }
+}
+
+fn unreachable(error: io::Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
+}
+
+fn failed() -> RPCError<Types> {
+    unreachable(io::Error::other("the node is stopping"))
+}
+
+impl Client {
+    async fn call(&self, request: Request) -> Result<Response, RPCError<Types>> {
+        self.peers.call(self.id, &self.member, &request, self.peers.patience).await.map_err(unreachable)
+    }
+
+    async fn poll(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let Response::Vote(response) = self.call(request).await? else { return Err(failed()) };
+        Ok(response)
+    }
+
+    /// Sends at once, so that entries leave in the order of the calls.
+    fn append(
+        &self,
+        link: Arc<Link<Response>>,
+        request: AppendEntriesRequest<Types>,
+    ) -> impl Future<Output = Result<AppendResult<Types>, RPCError<Types>>> + use<> {
+        let pending = link.call(&Request::Append(request));
+        let wait = if self.lane == Lane::Control { self.peers.patience } else { self.peers.patience * 3 };
+        async move {
+            match peers::answer(&link, pending.map_err(|_| failed())?, wait).await.map_err(unreachable)? {
+                Response::Append(result) => Ok(result.map_err(Into::into)),
+                _ => Err(failed()),
+            }
+        }
+    }
+
+    async fn link(&self) -> Result<Arc<Link<Response>>, RPCError<Types>> {
+        self.peers.link(self.id, &self.member, self.lane).await.map_err(unreachable)
+    }
+
+    async fn send_snapshot(&self, vote: Vote, manifest: Arc<Manifest>) -> io::Result<SnapshotResponse<Types>> {
+        let mut io = self.peers.connect(self.id, &self.member, Purpose::Snapshot(self.id)).await?;
+        let mut archive = Archive::open(&self.peers.snapshots, manifest).await?;
+        tracing::info!("sending a snapshot of {} to {}", bytesize::ByteSize(archive.len), self.member.name);
+        timeout(CHUNK_TIMEOUT, write_message(&mut io, &vote)).await??;
+        loop {
+            let chunk;
+            (chunk, archive) = archive.next().await?;
+            let chunk = Bytes::from(chunk);
+            timeout(CHUNK_TIMEOUT, write_message(&mut io, &chunk)).await??;
+            if chunk.is_empty() {
+                let loading = Duration::from_secs(archive.len / SLOWEST_LOAD);
+                return timeout(CHUNK_TIMEOUT + loading, read_message(&mut io)).await?;
+            }
+        }
+    }
+}
+
+/// The other end of [`Client::send_snapshot`].
+pub(crate) async fn receive_snapshot(mut io: impl Io, snapshots: &Arc<Snapshots>, raft: &Raft) -> io::Result<()> {
+    let vote: Vote = timeout(CHUNK_TIMEOUT, read_message(&mut io)).await??;
+    let mut incoming = Incoming::new(snapshots.clone());
+    let manifest = loop {
+        let chunk: Bytes = timeout(CHUNK_TIMEOUT, read_message(&mut io)).await??;
+        if chunk.is_empty() {
+            break snapshots.folder.run(move || incoming.finish()).await?;
+        }
+        incoming = snapshots.folder.run(move || incoming.write(&chunk).map(|()| incoming)).await?;
+    };
+    let response = raft.install_full_snapshot(vote, machine::snapshot(manifest)).await.map_err(io::Error::other)?;
+    write_message(&mut io, &response).await
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Arc<Manifest>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.append(self.link().await?, request).await
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            let link = self.link().await?;
+            Ok(requests.map(move |request| self.append(link.clone(), request)).buffered(PIPELINE).boxed())
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.poll(Request::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.poll(Request::PreVote(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            sent = self.send_snapshot(vote, snapshot.snapshot) => sent.map_err(|error| Unreachable::new(&error).into()),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let Response::TransferLeader(response) = self.call(Request::TransferLeader(request)).await? else {
+            return Err(failed());
+        };
+        Ok(response)
+    }
+}

@@ -1,0 +1,148 @@
+//! This node's connections to the others.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::host::Net;
+use super::identity::Identity;
+use super::log::Log;
+use super::protocol::{self, Hello, Profile, Purpose, Request, Response, Welcome};
+use super::snapshot::Snapshots;
+use super::{Member, NodeId};
+use crate::wire::{Io, Link, read_message, write_message};
+
+/// Kinds of traffic that must not queue behind each other, and so have a connection each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    /// Heartbeats, votes and orders.
+    Control,
+    Entries,
+    Commands,
+}
+
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link<Response>>>>>;
+
+pub(crate) struct Peers {
+    pub net: Arc<dyn Net>,
+    pub identity: Identity,
+    pub log: Log,
+    pub snapshots: Arc<Snapshots>,
+    /// The `members` setting: an address for each name.
+    pub listed: BTreeMap<String, String>,
+    pub memory_limit: u64,
+    /// How long a peer that is well may take over a small request.
+    pub patience: Duration,
+    pub known: Mutex<Known>,
+}
+
+#[derive(Default)]
+pub(crate) struct Known {
+    links: BTreeMap<(NodeId, Lane), LinkSlot>,
+    /// The name and memory limit of each node that this one has met.
+    met: BTreeMap<NodeId, (String, u64)>,
+    /// Why each node that can't be reached can't, so that the log says so once.
+    troubles: BTreeMap<NodeId, String>,
+}
+
+impl Peers {
+    pub fn profile(&self) -> Profile {
+        Profile {
+            id: self.identity.id,
+            name: self.identity.name.clone(),
+            cluster: self.identity.cluster(),
+            is_formed: self.log.has_entries(),
+            listed: self.listed.keys().cloned().collect(),
+            seed: self.snapshots.seed_digest(),
+            memory_limit: self.memory_limit,
+        }
+    }
+
+    pub fn learn(&self, profile: &Profile) {
+        self.known.lock().met.insert(profile.id, (profile.name.clone(), profile.memory_limit));
+    }
+
+    /// A node that this one has met, at the address in its own settings.
+    pub fn introduced(&self, id: NodeId) -> Option<Member> {
+        let name = self.known.lock().met.get(&id)?.0.clone();
+        Some(Member { address: self.listed.get(&name)?.clone(), name })
+    }
+
+    /// The smallest limit among this node and those of `members` that it has met.
+    pub fn smallest_memory_limit(&self, members: impl Iterator<Item = NodeId>) -> u64 {
+        let known = self.known.lock();
+        members.filter_map(|id| Some(known.met.get(&id)?.1)).fold(self.memory_limit, u64::min)
+    }
+
+    pub async fn greet(&self, address: &str, purpose: Purpose) -> io::Result<(Box<dyn Io>, Profile)> {
+        // A node that is asked for a place answers only once its leader has.
+        let patience = if matches!(purpose, Purpose::Join(_)) { self.patience * 10 } else { self.patience };
+        let greet = async {
+            let mut io = self.net.dial(address).await?;
+            protocol::agree_on_version(&mut io).await?;
+            write_message(&mut io, &Hello { from: self.profile(), purpose }).await?;
+            let profile = read_message::<Welcome>(&mut io).await?.map_err(io::Error::other)?;
+            self.learn(&profile);
+            Ok((io, profile))
+        };
+        timeout(patience, greet).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))?
+    }
+
+    /// Connects at the address that the cluster knows, or else at the one in this node's settings. That is safe,
+    /// since only the incarnation named in `purpose` accepts.
+    pub async fn connect(&self, id: NodeId, member: &Member, purpose: Purpose) -> io::Result<Box<dyn Io>> {
+        let mut greeted = self.greet(&member.address, purpose.clone()).await;
+        if greeted.is_err()
+            && let Some(listed) = self.listed.get(&member.name).filter(|listed| **listed != member.address)
+        {
+            greeted = self.greet(listed, purpose).await;
+        }
+        let Member { name, address } = member;
+        let troubles = &mut self.known.lock().troubles;
+        match &greeted {
+            Ok(_) if troubles.remove(&id).is_some() => tracing::info!("{name} can be reached again"),
+            Err(error) if troubles.insert(id, error.to_string()) != Some(error.to_string()) => {
+                tracing::warn!("can't reach {name} at {address}: {error}");
+            }
+            _ => {}
+        }
+        greeted.map(|(io, _)| io)
+    }
+
+    pub async fn link(&self, id: NodeId, member: &Member, lane: Lane) -> io::Result<Arc<Link<Response>>> {
+        let slot = self.known.lock().links.entry((id, lane)).or_default().clone();
+        // Callers that queue behind a dial to a silent node must not each wait for one of their own.
+        let mut slot = timeout(self.patience, slot.lock()).await?;
+        match slot.as_ref().filter(|link| !link.is_closed()) {
+            Some(link) => Ok(link.clone()),
+            None => Ok(slot.insert(Link::spawn(self.connect(id, member, Purpose::Link(id)).await?)).clone()),
+        }
+    }
+
+    pub async fn call(&self, id: NodeId, member: &Member, request: &Request, wait: Duration) -> io::Result<Response> {
+        let link = self.link(id, member, Lane::Control).await?;
+        let pending = link.call(request).map_err(io::Error::other)?;
+        answer(&link, pending, wait).await
+    }
+
+    /// Closes the links to all but these.
+    pub fn forget_all_but(&self, is_member: impl Fn(NodeId) -> bool) {
+        let mut known = self.known.lock();
+        known.links.retain(|(id, _), _| is_member(*id));
+        known.troubles.retain(|id, _| is_member(*id));
+    }
+}
+
+/// Waits for an answer. A link that gives none is closed, so that the next call dials afresh.
+pub(crate) async fn answer(
+    link: &Link<Response>,
+    pending: oneshot::Receiver<Response>,
+    wait: Duration,
+) -> io::Result<Response> {
+    timeout(wait, pending).await.inspect_err(|_| link.close())?.map_err(|_| io::Error::other("the link was closed"))
+}
