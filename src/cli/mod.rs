@@ -1,15 +1,30 @@
 //! The command line: one file for each verb, and the few things that they share.
 
+mod check;
+pub mod client;
 mod demo;
+mod dev;
+mod gateway_flags;
+mod keys;
 mod logs;
+mod member;
+mod output;
 pub mod process;
+mod secret;
+mod serve;
+mod settings;
 pub mod signals;
+mod snapshot;
+mod status;
+mod target;
 mod value;
 
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::target::Target;
 
 /// Idempotency-Key for any HTTP API, on a replicated store with no external database.
 #[derive(Parser)]
@@ -32,14 +47,67 @@ Examples:
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Run three nodes and the demo API on this machine
+    Dev(dev::Args),
+    /// Run one node: the store, its API and, with an upstream, the gateway
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(settings::Flags),
+    /// Check the settings, and print which routes need a key
+    Check(check::Args),
+    /// Show the members, the keys, and how long memory will last
+    #[command(after_help = status::EXAMPLES)]
+    Status(Target),
+    /// List, inspect and settle keys
+    #[command(after_help = keys::EXAMPLES)]
+    Keys(Remote<keys::Action>),
+    /// List, add and remove members
+    #[command(after_help = member::EXAMPLES)]
+    Member(Remote<member::Action>),
+    /// Move the leadership
+    #[command(after_help = member::LEADER_EXAMPLES)]
+    Leader(Remote<member::LeaderAction>),
+    /// Back up and restore
+    #[command(after_help = snapshot::EXAMPLES)]
+    Snapshot(Remote<snapshot::Action>),
     /// Run the demo payments API alone, with no gateway
     Demo(demo::Args),
+    /// Print a shell's completion script
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
+}
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  onceward completions bash > ~/.local/share/bash-completion/completions/onceward
+  onceward completions zsh > ~/.zfunc/_onceward
+  onceward completions fish > ~/.config/fish/completions/onceward.fish";
+
+/// A verb with actions of its own, which all talk to a cluster.
+#[derive(clap::Args)]
+struct Remote<A: Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    target: Target,
 }
 
 impl Verb {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Verb::Dev(args) => dev::run(args).await,
+            Verb::Serve(flags) => serve::run(flags).await,
+            Verb::Check(args) => check::run(args).await,
+            Verb::Status(target) => status::run(&target).await,
+            Verb::Keys(Remote { action, target }) => keys::run(action, &target).await,
+            Verb::Member(Remote { action, target }) => member::run(action, &target).await,
+            Verb::Leader(Remote { action, target }) => member::run_leader(action, &target).await,
+            Verb::Snapshot(Remote { action, target }) => snapshot::run(action, &target).await,
             Verb::Demo(args) => demo::run(args).await,
+            Verb::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "onceward", &mut script);
+                output::write(&script)
+            }
         }
     }
 }

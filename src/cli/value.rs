@@ -1,7 +1,11 @@
 //! Values that read the same from a flag, a variable and the configuration file.
 
+use std::fmt::Display;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
 
 /// An address to listen on: `HOST:PORT`, or a bare port on loopback.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,4 +28,85 @@ pub fn with_host(address: &str) -> String {
         Ok(port) => format!("127.0.0.1:{port}"),
         Err(_) => address.to_owned(),
     }
+}
+
+/// A duration such as `120s` or `24h`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let span = humantime::parse_duration(text.trim());
+        span.map(Self).map_err(|error| format!("{error}; write a duration like 120s, 10m or 24h"))
+    }
+}
+
+/// A number of bytes, such as `512MiB`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.trim().parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.as_u64())).map_err(|error| format!("{error}; write a size like 512MiB or 4GiB"))
+    }
+}
+
+/// `NAME=HOST:PORT`: a member, and where its peers reach it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub address: String,
+}
+
+impl Member {
+    pub fn port(&self) -> Option<u16> {
+        self.address.rsplit_once(':')?.1.parse().ok()
+    }
+}
+
+impl FromStr for Member {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split_once('=')
+            .map(|(name, address)| Self { name: name.trim().to_owned(), address: with_host(address) })
+            .filter(|member| !member.name.is_empty() && member.port().is_some() && !member.address.contains('/'))
+            .ok_or_else(|| format!("`{}` is not NAME=HOST:PORT, such as n1=10.0.0.1:7500", text.trim()))
+    }
+}
+
+/// Members, separated by commas.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Members(pub Vec<Member>);
+
+impl FromStr for Members {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let members = text.trim().trim_end_matches(',').split(',');
+        members.map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// Reads a setting of the file as its flag would be read. A list, or a table of `name = value`, is the flag's commas.
+pub fn like_flag<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: Display>,
+{
+    fn flatten(value: toml::Value) -> String {
+        let parts: Vec<String> = match value {
+            toml::Value::String(text) => return text,
+            toml::Value::Array(items) => items.into_iter().map(flatten).collect(),
+            toml::Value::Table(table) => table.into_iter().map(|(name, value)| name + "=" + &flatten(value)).collect(),
+            other => return other.to_string(),
+        };
+        parts.join(",")
+    }
+    flatten(toml::Value::deserialize(deserializer)?).parse().map(Some).map_err(serde::de::Error::custom)
 }
