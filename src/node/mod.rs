@@ -122,8 +122,12 @@ impl Core {
 
     /// Whether it leads a quorum, or hears from a leader.
     pub fn is_in_touch(&self) -> bool {
-        let last = self.inspect(|raft| raft.last_quorum_acked.or(raft.last_leader_contact));
-        last.is_some_and(|last| last.elapsed() < self.settings.heartbeat * 10)
+        self.inspect(|raft| {
+            // The only voter is its own quorum, and has nobody to acknowledge its heartbeats.
+            let leads_alone = raft.state.is_leader() && raft.membership_config.voter_ids().eq([raft.id]);
+            let last = raft.last_quorum_acked.or(raft.last_leader_contact);
+            leads_alone || last.is_some_and(|last| last.elapsed() < self.settings.heartbeat * 10)
+        })
     }
 
     pub fn standing(&self) -> Standing {
