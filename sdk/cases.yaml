@@ -150,7 +150,7 @@ routes:
       openapi: 3.1.0
       servers:
         - url: https://{host}/{version}/
-          variables: { host: { default: api.example }, version: { default: v1 } }
+          variables: { host: { default: api.example }, version: { default: v1, enum: [v1, beta] } }
         - url: /sandbox
       x-shared: &marked { x-dt-idempotent: required }
       paths:
@@ -158,6 +158,8 @@ routes:
         /payments: { post: *marked, get: *marked, delete: {} }
         /payments/{id}: { post: { <<: *marked, summary: merged } }
         /payments/search: { post: {} }
+        /whole-path: { X-DT-Idempotent: required, post: {} }
+        /action#refund: { post: *marked }
         /optional: { put: { x-dt-idempotent: optional } }
         /header: { post: { parameters: [{ in: header, name: IDEMPOTENCY-KEY }] } }
         /query: { post: { parameters: [{ in: query, name: Idempotency-Key }] } }
@@ -169,10 +171,16 @@ routes:
           a/b: { $ref: "#/components/parameters/Key" }
           Key: { in: header, name: x-idempotency-key, required: true }
         schemas:
+          Odd:
+            example: 0000-00-00
+            default: =
           Tree: { properties: { parent: { $ref: "#/components/schemas/Tree" } } }
     requests:
       POST /v1/payments: *key
       POST /sandbox/payments: *key
+      POST /beta/payments: *key
+      POST /v1/whole-path: *key
+      POST /v1/action: *key
       POST /payments: null
       GET /v1/payments: null
       DELETE /v1/payments: null

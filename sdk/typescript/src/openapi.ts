@@ -5,6 +5,8 @@ import { KEY_HEADER, KEY_HEADERS, WRITES, decoded, type Route } from "./routes.j
 
 type Fields = Record<string, unknown>;
 
+const MOST_URLS = 1024;
+
 /**
  * The writes of a document: its JSON or YAML text, or the parsed object.
  *
@@ -20,13 +22,15 @@ export function routesFromOpenApi(document: string | object, { prefix }: { prefi
   for (const [path, entry] of Object.entries(fields(root.paths ?? {}, "paths"))) {
     if (path.startsWith("x-")) continue;
     const item = resolve(root, entry ?? {}, path);
+    // Some generators tell the operations of one path apart by a query or a fragment.
+    const template = path.replace(/[?#].*/, "");
     for (const method of WRITES.filter((write) => write.toLowerCase() in item)) {
       const name = `${method} ${path}`;
       const operation = fields(item[method.toLowerCase()] ?? {}, name);
       const header = keyHeader(root, item, operation, name);
       const servers = [operation, item, root].map((level) => list(level.servers)).find((found) => found.length);
-      for (const start of new Set(prefix === undefined ? (servers ?? [{}]).map(serverPath) : [prefix])) {
-        routes.push({ method, path: `/${start}/${path}`.replace(/\/+/g, "/"), header });
+      for (const start of new Set(prefix === undefined ? (servers ?? [{}]).flatMap(serverPaths) : [prefix])) {
+        routes.push({ method, path: `/${start}/${template}`.replace(/\/+/g, "/"), header });
       }
     }
   }
@@ -43,14 +47,16 @@ function parsed(document: string): unknown {
 }
 
 function keyHeader(root: Fields, item: Fields, operation: Fields, name: string): string | null {
-  const level = operation["x-dt-idempotent"];
+  const level = [operation, item]
+    .flatMap(Object.entries<unknown>)
+    .find(([field]) => field.toLowerCase() === "x-dt-idempotent")?.[1];
   if (level !== undefined && level !== "required" && level !== "optional") {
     throw new TypeError(`${name}: x-dt-idempotent must be required or optional, not ${JSON.stringify(level)}`);
   }
   const declared = [...list(operation.parameters), ...list(item.parameters)]
     .map((entry) => resolve(root, entry, name))
     .filter((parameter) => parameter.in === "header")
-    .map((parameter) => String(parameter.name).toLowerCase());
+    .map((parameter) => String(parameter.name).trim().toLowerCase());
   return KEY_HEADERS.find((header) => declared.includes(header.toLowerCase())) ?? (level ? KEY_HEADER : null);
 }
 
@@ -74,14 +80,18 @@ function resolve(root: Fields, start: unknown, name: string): Fields {
   return node;
 }
 
-function serverPath(entry: unknown): string {
+function serverPaths(entry: unknown): string[] {
   const server = fields(entry, "servers");
-  let url = typeof server.url === "string" ? server.url : "";
-  for (const [variable, spec] of Object.entries(fields(server.variables ?? {}, "servers"))) {
-    url = url.replaceAll(`{${variable}}`, () => String(fields(spec, "servers").default));
+  let urls = [typeof server.url === "string" ? server.url.trim() : ""];
+  for (const [variable, given] of Object.entries(fields(server.variables ?? {}, "servers"))) {
+    const spec = fields(given, "servers");
+    const values = [spec.default, ...list(spec.enum)].map(String);
+    urls = [...new Set(urls.flatMap((url) => values.map((value) => url.split(`{${variable}}`).join(value))))];
+    if (urls.length > MOST_URLS)
+      throw new TypeError(`the server variable ${variable} has too many values; pass a prefix`);
   }
   // Not `new URL`, which refuses a relative URL and a host that is still a template.
-  return url.replace(/^([^/]*:)?\/\/[^/]*|^\.\/|[?#].*/g, "").replace(/^\/|\/$/g, "");
+  return urls.map((url) => url.replace(/^([^/]*:)?\/\/[^/]*|^\.|[?#].*/g, "").replace(/^\/|\/$/g, ""));
 }
 
 function fields(node: unknown, name: string): Fields {

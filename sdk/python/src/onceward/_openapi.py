@@ -13,6 +13,15 @@ import yaml
 from ._routes import KEY_HEADER, KEY_HEADERS, WRITES, Route
 
 _Object = Mapping[str, Any]
+_MOST_URLS = 1024
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML reads YAML 1.1, where `=` and `0000-00-00` are errors. Here they are text, as OpenAPI has them."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def routes_from_openapi(
@@ -31,6 +40,8 @@ def routes_from_openapi(
         if str(path).startswith("x-"):
             continue
         item = _resolve(root, entry or {}, path)
+        # Some generators tell the operations of one path apart by a query or a fragment.
+        template = re.sub("[?#].*", "", str(path))
         for method in WRITES:
             if method.lower() not in item:
                 continue
@@ -38,8 +49,10 @@ def routes_from_openapi(
             operation = _object(item[method.lower()] or {}, name)
             header = _key_header(root, item, operation, name)
             servers = operation.get("servers") or item.get("servers") or root.get("servers") or [{}]
-            prefixes = [prefix] if prefix is not None else [_server_path(_object(s, "servers")) for s in servers]
-            routes += [Route(method, re.sub("/+", "/", f"/{p}/{path}"), header) for p in dict.fromkeys(prefixes)]
+            prefixes = (
+                [prefix] if prefix is not None else [p for s in servers for p in _server_paths(_object(s, "servers"))]
+            )
+            routes += [Route(method, re.sub("/+", "/", f"/{p}/{template}"), header) for p in dict.fromkeys(prefixes)]
     return routes
 
 
@@ -52,21 +65,21 @@ def _parse(document: _Object | str | bytes | os.PathLike[str]) -> Any:
         return document
     text = document.removeprefix("\ufeff")
     try:
-        # PyYAML reads YAML 1.1, which JSON is no subset of: it refuses tabs.
-        return json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
+        # PyYAML refuses the tabs that JSON allows.
+        return json.loads(text) if text.lstrip().startswith("{") else yaml.load(text, _Loader)
     except (ValueError, yaml.YAMLError) as error:
         raise ValueError(f"the OpenAPI document can't be parsed: {error}") from error
 
 
 def _key_header(root: _Object, item: _Object, operation: _Object, name: str) -> str | None:
-    marked = "x-dt-idempotent" in operation
-    if marked and (level := operation["x-dt-idempotent"]) not in ("required", "optional"):
-        raise ValueError(f"{name}: x-dt-idempotent must be required or optional, not {level!r}")
+    marked = [v for field, v in (*operation.items(), *item.items()) if str(field).lower() == "x-dt-idempotent"]
+    if marked and marked[0] not in ("required", "optional"):
+        raise ValueError(f"{name}: x-dt-idempotent must be required or optional, not {marked[0]!r}")
     declared = set()
     for entry in [*(operation.get("parameters") or ()), *(item.get("parameters") or ())]:
         parameter = _resolve(root, entry, name)
         if parameter.get("in") == "header":
-            declared.add(str(parameter.get("name")).lower())
+            declared.add(str(parameter.get("name")).strip().lower())
     return next((header for header in KEY_HEADERS if header.lower() in declared), KEY_HEADER if marked else None)
 
 
@@ -90,11 +103,14 @@ def _resolve(root: _Object, node: Any, name: str) -> _Object:
     return _object(node, name)
 
 
-def _server_path(server: _Object) -> str:
-    url = str(server.get("url", ""))
-    for variable, spec in (server.get("variables") or {}).items():
-        url = url.replace(f"{{{variable}}}", str(_object(spec, "servers").get("default", "")))
-    return urlsplit(url).path.removeprefix("./").strip("/")
+def _server_paths(server: _Object) -> list[str]:
+    urls = {str(server.get("url", "")).strip()}
+    for variable, spec in _object(server.get("variables") or {}, "servers").items():
+        values = [_object(spec, "servers").get("default"), *(spec.get("enum") or ())]
+        urls = {url.replace(f"{{{variable}}}", str(value)) for url in urls for value in values}
+        if len(urls) > _MOST_URLS:
+            raise ValueError(f"the server variable {variable} has too many values; pass a prefix")
+    return sorted(urlsplit(url).path.removeprefix(".").strip("/") for url in urls)
 
 
 def _object(node: Any, name: str) -> _Object:
