@@ -1,7 +1,7 @@
 //! The one list of error codes, and their RFC 9457 bodies.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 
 /// Repeats a problem's code, which tells our 409 from the application's own.
@@ -122,6 +122,10 @@ impl Problem {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         headers.insert(IDEMPOTENCY_ERROR, HeaderValue::from_static(code));
+        // A 401 must carry a challenge, and OAuth clients refresh their token on this one.
+        if status == 401 {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         if let Some(seconds) = retry_after {
             headers.insert(RETRY_AFTER, seconds.into());
         }

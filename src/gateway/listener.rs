@@ -1,7 +1,6 @@
 //! Accepts connections and serves them, within limits, until it is told to drain.
 
 use std::convert::Infallible;
-use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,6 +23,7 @@ use tokio_util::task::TaskTracker;
 use super::inbound::{self, Peer};
 use super::{Current, LimitSettings, proxy};
 use crate::idempotency::body;
+use crate::wire::socket;
 use crate::{Code, ConfigError, Problem, ResponseFuture};
 
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -71,9 +71,8 @@ pub(super) struct Listener {
 
 impl Listener {
     pub(super) fn start(address: SocketAddr, limits: LimitSettings, current: Current) -> Result<Self, ConfigError> {
-        let bound = bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) =
-            bound.map_err(|e| ConfigError(format!("the gateway can't listen on {address}: {e}")))?;
+        let bound = socket::bind("gateway", address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (address, listener) = bound.map_err(|error| ConfigError(error.to_string()))?;
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(limits.header_timeout);
         http.http1().max_buf_size(LARGEST_HEAD).writev(false);
@@ -82,7 +81,7 @@ impl Listener {
         let closed = CancellationToken::new();
         let (open, tasks, draining) = (AtomicUsize::new(0), TaskTracker::new(), closed.child_token());
         let shared = Arc::new(Shared { current, limits, http, open, tasks, draining, closed });
-        shared.tasks.spawn(shared.draining.clone().run_until_cancelled_owned(accept(socket, shared.clone())));
+        shared.tasks.spawn(shared.draining.clone().run_until_cancelled_owned(accept(listener, shared.clone())));
         Ok(Self { address, shared })
     }
 
@@ -106,35 +105,20 @@ impl Drop for Listener {
     }
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(4096)
-}
-
-async fn accept(socket: TcpListener, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     loop {
-        let (stream, address) = match socket.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-            Err(error) => {
-                tracing::warn!("the gateway can't accept a connection: {error}");
-                sleep(Duration::from_millis(250)).await;
-                continue;
-            }
-        };
+        let stream = socket::accept(&listener).await;
         let past_limit = shared.open.fetch_add(1, Relaxed).checked_sub(shared.limits.connections);
         let seat = Seat { shared: shared.clone(), is_past_limit: past_limit.is_some(), latest: AtomicU8::new(0) };
         if past_limit.is_none_or(|refusals| refusals < MOST_REFUSALS) {
-            shared.tasks.spawn(open(stream, address, Arc::new(seat)));
+            shared.tasks.spawn(open(stream, Arc::new(seat)));
         }
     }
 }
 
-async fn open(stream: TcpStream, address: SocketAddr, seat: Arc<Seat>) {
+async fn open(stream: TcpStream, seat: Arc<Seat>) {
     let shared = &seat.shared;
-    let _ = stream.set_nodelay(true);
+    let Ok(address) = stream.peer_addr() else { return };
     // Ends a connection whose client has stopped reading.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(shared.limits.body_timeout));

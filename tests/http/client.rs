@@ -144,6 +144,7 @@ impl Reply {
         let is_retryable = status >= 500 || matches!(status, 408 | 429) || code == "idempotency_in_flight";
         assert_eq!(problem["retryable"], is_retryable);
         assert_eq!(self.headers.contains_key("retry-after"), is_retryable);
+        assert_eq!(self.headers.contains_key("www-authenticate"), status == 401);
         self
     }
 

@@ -41,7 +41,7 @@ async fn a_draining_gateway_answers_open_requests_and_takes_no_more() {
     rig.app.has_run(2).await;
     let meanwhile = async {
         idle.closed().await;
-        assert!(TcpStream::connect(rig.address).await.is_err());
+        until(async || TcpStream::connect(rig.address).await.is_err()).await;
         run.answer("done");
         assert_eq!(client.await.unwrap().ran(200).body, "done");
     };

@@ -78,6 +78,16 @@ async fn a_connection_that_says_too_little_is_closed() {
     soon(Raw::open(rig.address, unkeyed).await.expect(408)).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_client_that_stops_reading_is_dropped() {
+    let rig = Rig::start(Front::Gateway, "limits.body-timeout = '200ms'").await;
+    let (writer, endless) = live_body();
+    rig.app.will(endless);
+    let _client = Raw::open(rig.address, "GET / HTTP/1.1\r\nhost: a\r\n\r\n").await;
+    soon(async { while writer.send(Ok(vec![0; 1 << 16].into())).await.is_ok() {} }).await;
+}
+
 #[tokio::test]
 async fn a_slow_run_is_not_an_idle_connection() {
     let rig = Rig::start(Front::Gateway, "limits = { header-timeout = '400ms', body-timeout = '400ms' }").await;

@@ -66,7 +66,9 @@ pub(super) fn bearer(authorization: &[u8]) -> Option<&[u8]> {
 
 /// Whether an `Authorization` header holds something in a JWT's form: three parts, of which the first is an object.
 pub(super) fn is_jwt(authorization: &[u8]) -> bool {
-    bearer(authorization).is_some_and(|token| token.starts_with(b"ey") && token.split(|&b| b == b'.').count() == 3)
+    // These are how base64 begins a brace and then a quote or white space.
+    let is_object = |token: &[u8]| token.starts_with(b"ey") || token.starts_with(b"ew");
+    bearer(authorization).is_some_and(|token| is_object(token) && token.split(|&byte| byte == b'.').count() == 3)
 }
 
 enum Keys {

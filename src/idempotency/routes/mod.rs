@@ -93,7 +93,9 @@ impl Routes {
         }
         let path = original_uri(request).path();
         let found = self.find_path(request.method.as_str().as_bytes(), path);
-        let overrides = request.headers.get_all(METHOD_OVERRIDE).into_iter();
+        // Of a repeated header, servers take the first or the last.
+        let mut overrides = request.headers.get_all(METHOD_OVERRIDE).into_iter();
+        let overrides = [overrides.next(), overrides.next_back()].into_iter().flatten();
         overrides.map(|method| self.find_path(method.as_bytes(), path)).fold(found, Found::stricter)
     }
 

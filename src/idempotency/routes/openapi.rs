@@ -96,6 +96,7 @@ fn tree(text: &[u8]) -> Result<Value, String> {
         return serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}"));
     }
     let options = serde_saphyr::options! {
+        with_snippet: false,
         non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_depth: 128,
