@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import time
+from dataclasses import dataclass
 
 import anyio
 import pytest
@@ -125,6 +126,18 @@ def test_async_work_in_the_blocking_store_is_not_taken_for_done(harness):
     with onceward.Store(nodes, "secret") as store, pytest.raises(TypeError, match="AsyncStore"):
         store.once("billing", "k1", {}, work)
     assert verdict(harness) == []
+
+
+def test_a_frozen_exception_comes_through_as_it_is(harness):
+    @dataclass(frozen=True)
+    class DeclinedError(Exception):
+        pass
+
+    def work(_):
+        raise DeclinedError
+
+    with onceward.Store(script(harness), "secret") as store, pytest.raises(DeclinedError):
+        store.once("billing", "k1", {}, work)
 
 
 def test_a_task_cancelled_after_its_work_still_stores_the_result(harness):

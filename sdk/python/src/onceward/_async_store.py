@@ -9,7 +9,7 @@ import anyio
 import httpx
 
 from . import _clock
-from ._errors import IdempotencyError, StoreUnavailableError, showing_key
+from ._errors import IdempotencyError, ShowingKey, StoreUnavailableError
 from ._fingerprint import fingerprint
 from ._once import Outcome, Result, frees_the_key, replay
 from ._retry import NETWORK_ERRORS
@@ -49,7 +49,7 @@ class AsyncStore:
         deadline: float = 150,
     ) -> Outcome[T]:
         """As `Store.once`. Cancelling the work leaves the key claimed until the lease runs out."""
-        with showing_key(key):
+        with ShowingKey(key):
             claim = await self.claim(
                 caller,
                 key,
@@ -145,10 +145,11 @@ class AsyncStore:
                 await anyio.sleep(claim.renewal_due_in())
                 try:
                     await self.renew(claim)
-                except IdempotencyError as error:
-                    if not isinstance(error, StoreUnavailableError):
-                        claim._end()
-                        return
+                except StoreUnavailableError:
+                    continue
+                except Exception:
+                    claim._end()
+                    return
 
     async def _send(self, call: StoreCall) -> StoreCall:
         while True:

@@ -1,7 +1,6 @@
 """Typed errors, and how a response or an error shows its key."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
 from typing import Any
 
 import httpx
@@ -127,19 +126,24 @@ def key_of(outcome: httpx.Response | BaseException) -> str | None:
         return key_of(outcome.response)
     if isinstance(outcome, IdempotencyError) and outcome.key:
         return outcome.key
-    cause = outcome.__cause__
+    # In Python 3.10 a cancelled task raises a new error, with its own as the context.
+    cause = outcome.__context__ if isinstance(outcome, asyncio.CancelledError) else outcome.__cause__
     return getattr(outcome, KEY_FIELD, None) or (key_of(cause) if cause and cause is not outcome else None)
 
 
-@contextmanager
-def showing_key(key: str | None) -> Iterator[None]:
+class ShowingKey:
     """Marks whatever is raised, a cancellation too: only with its key can the call be safely sent again.
 
-    The error of a call made inside `once` keeps that call's key.
+    The error of a call made inside `once` keeps that call's key. This is no `contextmanager`, since that assigns to
+    the exception, and a frozen one would be replaced by the failure to do so.
     """
-    try:
-        yield
-    except BaseException as error:
-        if key and not key_of(error):
-            vars(error)[KEY_FIELD] = key
-        raise
+
+    def __init__(self, key: str | None) -> None:
+        self._key = key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and self._key and not key_of(error):
+            vars(error)[KEY_FIELD] = self._key

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import httpx
 
 from . import _clock
-from ._errors import IdempotencyError, StoreUnavailableError, showing_key
+from ._errors import IdempotencyError, ShowingKey, StoreUnavailableError
 from ._fingerprint import fingerprint
 from ._once import Outcome, Result, frees_the_key, replay
 from ._retry import NETWORK_ERRORS
@@ -55,7 +55,7 @@ class Store:
         for the first run. An exception from `work` releases the key, except a timeout, an interrupt or
         `OutcomeUnknownError`: after those it stays claimed until the lease runs out.
         """
-        with showing_key(key):
+        with ShowingKey(key):
             claim = self.claim(
                 caller,
                 key,
@@ -135,15 +135,14 @@ class Store:
         return result.outcome(refusal)
 
     def _keep_renewing(self, claim: Claim, done: threading.Event) -> None:
-        # RuntimeError: the store was closed after the work ended, with a renewal under way.
-        with suppress(RuntimeError):
-            while not done.wait(claim.renewal_due_in()):
-                try:
-                    self._send(self._nodes.renew(claim), done).renewed(claim)
-                except IdempotencyError as error:
-                    if not isinstance(error, StoreUnavailableError):
-                        claim._end()
-                        return
+        while not done.wait(claim.renewal_due_in()):
+            try:
+                self._send(self._nodes.renew(claim), done).renewed(claim)
+            except StoreUnavailableError:
+                continue
+            except Exception:
+                claim._end()
+                return
 
     def _send(self, call: StoreCall, stop: threading.Event | None = None) -> StoreCall:
         while True:

@@ -8,7 +8,7 @@ import httpx
 
 from . import _clock
 from ._call import Call
-from ._errors import showing_key
+from ._errors import ShowingKey
 from ._read_ahead import async_read_ahead, read_ahead
 from ._retry import NETWORK_ERRORS, Retry, RetryPolicy
 from ._routes import Route, RouteTable
@@ -40,7 +40,7 @@ class Transport(httpx.BaseTransport):
         if not call.may_retry:
             return self._transport.handle_request(request)
         closed = self._closed
-        with showing_key(call.key):
+        with ShowingKey(call.key):
             request.read()
             while isinstance(outcome := self._try(call), Retry):
                 if self._on_retry:
@@ -93,7 +93,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         call = Call(request, self._routes, self._policy)
         if not call.may_retry:
             return await self._transport.handle_async_request(request)
-        with showing_key(call.key):
+        with ShowingKey(call.key):
             await request.aread()
             while isinstance(outcome := await self._try(call), Retry):
                 if self._on_retry and inspect.isawaitable(reported := self._on_retry(outcome)):
