@@ -3,7 +3,7 @@
 /** A larger body is never stored, so a retry could not bring it back. */
 export const MAX_BODY = 262_144;
 
-// Node 20 cancels a response's body when a clone of it is collected.
+// Some releases of Node 20 and 22 cancel a response's body when a clone of it is collected (nodejs/undici#4414).
 const clones = new WeakMap<Response, Response>();
 
 /** Reads a clone, which leaves the bytes queued in the response itself, and its `url` and `type` as they were. */
