@@ -64,8 +64,15 @@ impl Core {
         if let Order::Describe = order {
             return self.overview();
         }
+        // Nobody tells a removed node of a new leader, so a leader that left directly could not store its last runs.
+        if matches!(&order, Order::Remove(name) if *name == self.settings.name) {
+            abdicate(self).await;
+            if self.leader() != Some(self.id()) {
+                return Box::pin(self.order(order)).await;
+            }
+        }
         let _changing = timeout(QUORUM_TIMEOUT, self.changing.lock()).await.map_err(|_| Declined::Unavailable)?;
-        let before = self.overview()?;
+        let before = if let Order::Remove(_) = order { self.roll_call().await? } else { self.overview()? };
         match order {
             Order::Describe => {}
             Order::Join(id, member) => self.rejoin(&before, id, member).await?,
@@ -142,6 +149,24 @@ impl Core {
             return self.rejoin(overview, profile.id, member).await;
         }
         self.change(Change::AddNodes([(profile.id, member)].into())).await
+    }
+
+    /// An overview in which a member is reachable only if it has answered since now. One that has just died would
+    /// otherwise count toward a quorum for a while.
+    async fn roll_call(&self) -> Result<Overview, Declined> {
+        let asked = Instant::now();
+        let is_in_doubt = |silence: Option<Duration>| match silence {
+            Some(silence) => (asked.elapsed()..self.peers.patience).contains(&silence),
+            // A new leader has yet to hear from anybody.
+            None => asked.elapsed() < self.peers.patience,
+        };
+        while self.inspect(|raft| {
+            let mut others = raft.heartbeat.iter().flatten().filter(|(id, _)| **id != raft.id);
+            others.any(|(_, heard)| is_in_doubt(heard.map(|at| at.elapsed())))
+        }) {
+            sleep(self.settings.heartbeat).await;
+        }
+        self.overview()
     }
 
     async fn remove(&self, overview: &Overview, name: &str) -> Result<(), Declined> {
