@@ -77,7 +77,7 @@ fn summary(status: &Value) -> String {
         // Less than this holds no key.
         _ if room < 1024 => "the store is FULL".to_owned(),
         Some(left) => format!("full in {} at {}/s, unless keys expire first", span(left), size(growth)),
-        None => "not shrinking".to_owned(),
+        None => "memory is not growing".to_owned(),
     };
     let draining = if status["draining"] == true { ", draining" } else { "" };
     let rows = [

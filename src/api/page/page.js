@@ -72,11 +72,12 @@ function showHealth(tone, text) {
   Object.assign($("#health"), { hidden: false, className: `pill ${tone}`, textContent: text });
 }
 
-function showNodes({ name, leader, members, dev }) {
+function showNodes({ name, leader, members, memory, dev }) {
   const processOf = (member) => dev?.nodes.find((node) => node.name === member.name);
   const isDown = (member) => member.reachable === false || processOf(member)?.pid === null;
   const down = members.filter(isDown).map((member) => member.name);
   if (!leader) showHealth("bad", "No leader: new keys are refused");
+  else if (memory.capacity - memory.used < 1024) showHealth("bad", "The store is full: new keys are refused");
   else if (down.length) showHealth("warn", `Serving, without ${down.join(", ")}`);
   else showHealth("good", "Healthy");
   $("#source").textContent = dev ? "onceward dev" : `as ${name} sees it`;
@@ -89,7 +90,7 @@ function showNodes({ name, leader, members, dev }) {
       `card ${isDown(member) ? "down" : member.role}`,
       element("strong", "", member.name),
       isDown(member) ? element("span", "bad", "down") : [member.role, progress].filter(Boolean).join(", "),
-      element("span", "quiet", process ? `gateway ${process.gateway}, pid ${process.pid ?? "none"}` : (member.address ?? "")),
+      element("span", "quiet", process ? `gateway ${process.gateway}, ${process.pid ? `pid ${process.pid}` : "restarting"}` : (member.address ?? "")),
     );
     made.dataset.name = member.name;
     return made;
@@ -141,7 +142,7 @@ function sparkline(values) {
 
 function showKeys({ keys, memory }) {
   const count = (label, value, tone = "") => card(label, element("strong", value ? tone : "", number(value)));
-  const meter = Object.assign(element("meter", ""), { low: 0.6, high: 0.8, optimum: 0, ariaLabel: "Memory used" });
+  const meter = Object.assign(element("meter", ""), { low: 0.6, high: 0.72, optimum: 0, ariaLabel: "Memory used" });
   meter.value = memory.used / memory.limit || 0;
   $("#keys").replaceChildren(
     count("In flight", keys.in_flight),
@@ -157,7 +158,10 @@ async function showUnknown(total) {
   const keys = page?.keys ?? [];
   const retry = (key) => (key.held ? element("span", "warn", "is refused: the key is held") : "runs it again");
   $("#held").hidden = !keys.length;
-  $("#held tbody").replaceChildren(...keys.map((key) => row(key.id, key.attempt, span(key.age_ms), retry(key))));
+  // The rows stay while some of their text is selected, or nobody could copy an id.
+  if (getSelection().isCollapsed || !getSelection().containsNode($("#held"), true)) {
+    $("#held tbody").replaceChildren(...keys.map((key) => row(key.id, key.attempt, span(key.age_ms), retry(key))));
+  }
   $("#held-note").textContent = !page
     ? "They cannot be listed just now."
     : keys.length

@@ -108,7 +108,7 @@ async fn pay(State(playground): Shared, Json(payment): Json<Payment>) -> Result<
     let request = http::Request::post(QUICK_PAYMENTS)
         .header(CONTENT_TYPE, "application/json")
         .header(IDEMPOTENCY_KEY, &payment.key)
-        .header("demo-delay", if payment.kill { "1s" } else { "0s" })
+        .header("demo-delay", if payment.kill { "10s" } else { "0s" })
         .body(body.to_string().into())
         .map_err(|_| invalid("The key cannot be sent in a header."))?;
 
