@@ -18,6 +18,8 @@ mod problem;
 #[cfg(feature = "node")]
 mod raft;
 mod record;
+#[cfg(all(test, feature = "node"))]
+mod simulation;
 mod store;
 mod table;
 mod wire;

@@ -16,13 +16,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(not(test))]
+use openraft::impls::TokioRuntime as Runtime;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Batch, Outcome};
+#[cfg(test)]
+use crate::simulation::Runtime;
 
 openraft::declare_raft_types!(
-    pub(crate) Types: D = Arc<Batch>, R = Vec<Outcome>, NodeId = NodeId, Node = Member,
+    pub(crate) Types: D = Arc<Batch>, R = Vec<Outcome>, NodeId = NodeId, Node = Member, AsyncRuntime = Runtime,
 );
 
 pub(crate) type Raft = openraft::Raft<Types, machine::Machine>;

@@ -6,6 +6,12 @@ use bytes::{Buf, BufMut};
 
 use crate::record::{KeyId, Time};
 
+/// How long a round of pruning takes depends on the hash, and a simulated run must repeat.
+#[cfg(test)]
+type Hasher = foldhash::fast::FixedState;
+#[cfg(not(test))]
+type Hasher = foldhash::fast::RandomState;
+
 const LISTS: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
@@ -43,7 +49,7 @@ impl Marker {
 pub(super) struct Markers {
     /// Empty until the first marker comes.
     lists: Vec<Vec<Marker>>,
-    hasher: foldhash::fast::RandomState,
+    hasher: Hasher,
     next_to_prune: usize,
     left_to_prune: usize,
 }

@@ -1,13 +1,14 @@
 //! Wakes the duplicates that wait for a key's claim to end.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::record::KeyId;
 
 #[derive(Default)]
-pub(super) struct Watchers(Mutex<HashMap<KeyId, watch::Sender<()>>>);
+pub(super) struct Watchers(Mutex<BTreeMap<KeyId, watch::Sender<()>>>);
 
 pub(crate) struct Watch<'a> {
     watchers: &'a Watchers,

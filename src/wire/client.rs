@@ -1,11 +1,12 @@
 //! The calling end of a link: many calls at once on one connection, answered in any order.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -40,7 +41,8 @@ struct Shared<A> {
 
 struct Calls<A> {
     unsent: Vec<u8>,
-    waiting: HashMap<u32, oneshot::Sender<A>>,
+    /// The ids are ours, so the hash needs no secret, and calls fail in the same order in every run.
+    waiting: HashMap<u32, oneshot::Sender<A>, FixedState>,
     next_id: u32,
     answered: u64,
 }

@@ -1,0 +1,210 @@
+//! The machines of a run. Each starts its node again when it stops, as a service manager and an operator would.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::task::{LocalSet, spawn_local};
+
+use super::disk::{Disk, Handle};
+use super::journal::{self, Check, Effect};
+use super::net::{Network, Port};
+use super::planted::Bug;
+use super::process::Process;
+use super::{Plan, chance};
+use crate::node::{Core, Host, Settings};
+use crate::raft::NodeId;
+use crate::record::{Millis, Terms};
+
+pub(super) struct Cluster {
+    pub plan: Plan,
+    pub network: Arc<Mutex<Network>>,
+    /// The members, as the operator means them to be.
+    machines: RefCell<Vec<Rc<Machine>>>,
+    ever_added: Cell<usize>,
+}
+
+pub(super) struct Machine {
+    pub name: String,
+    pub disk: Arc<Mutex<Disk>>,
+    process: RefCell<Arc<Process>>,
+    core: RefCell<Option<Arc<Core>>>,
+    /// The id that its node takes on an empty disk.
+    incarnation: Cell<NodeId>,
+    pub down_until: Cell<u64>,
+}
+
+/// A node that is running.
+#[derive(Clone)]
+pub(super) struct Node {
+    pub process: Arc<Process>,
+    pub core: Arc<Core>,
+}
+
+impl Machine {
+    pub fn process(&self) -> Arc<Process> {
+        self.process.borrow().clone()
+    }
+
+    pub fn node(&self) -> Option<Node> {
+        let process = Some(self.process()).filter(|process| !process.is_dead())?;
+        Some(Node { process, core: self.core.borrow().clone()? })
+    }
+
+    /// Ends its process, and keeps it down for this long. The page cache lives on.
+    pub fn kill(&self, millis: u64) {
+        self.process().kill();
+        self.down_until.set(self.down_until.get().max(journal::now().saturating_add(millis)));
+    }
+
+    pub fn cut_power(&self, millis: u64) {
+        self.kill(millis);
+        self.disk.lock().medium.lose_power();
+    }
+}
+
+impl Cluster {
+    pub fn start(plan: Plan) -> Rc<Self> {
+        let cluster = Rc::new(Self { plan, network: Arc::default(), machines: <_>::default(), ever_added: 0.into() });
+        (0..plan.size).for_each(|_| drop(cluster.add_machine()));
+        cluster
+    }
+
+    pub fn add_machine(self: &Rc<Self>) -> Rc<Machine> {
+        self.ever_added.update(|count| count + 1);
+        let name = format!("n{}", self.ever_added.get());
+        let mut disk = Disk::default();
+        (disk.is_slow, disk.syncs_late) = (self.plan.has_slow_disks, self.plan.bug == Some(Bug::AckBeforeSync));
+        let machine = Rc::new(Machine {
+            disk: Arc::new(disk.into()),
+            process: Process::new(&name).into(),
+            core: None.into(),
+            incarnation: NodeId(chance::number()).into(),
+            down_until: 0.into(),
+            name,
+        });
+        self.machines.borrow_mut().push(machine.clone());
+        spawn_local(self.clone().supervise(machine.clone()));
+        machine
+    }
+
+    /// Takes it off the operator's list. It runs on until it is killed.
+    pub fn strike(&self, machine: &Machine) {
+        self.machines.borrow_mut().retain(|other| other.name != machine.name);
+    }
+
+    pub fn machines(&self) -> Vec<Rc<Machine>> {
+        self.machines.borrow().clone()
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.machines.borrow().iter().filter_map(|machine| machine.node()).collect()
+    }
+
+    pub fn leader(&self) -> Option<Rc<Machine>> {
+        self.machines().into_iter().find(|machine| machine.node().is_some_and(|node| node.core.overview().is_ok()))
+    }
+
+    /// Whether every machine runs a voter, and all have applied a membership of just those.
+    pub fn is_whole(&self) -> bool {
+        let nodes = self.nodes();
+        let ids = [nodes.iter().map(|node| node.core.id()).collect::<BTreeSet<_>>()];
+        let agrees = |node: &Node| {
+            node.core.inspect(|raft| {
+                let members = &raft.membership_config;
+                *members.log_id() <= raft.last_applied && *members.membership().get_joint_config() == ids
+            })
+        };
+        nodes.len() == self.machines.borrow().len() && self.leader().is_some() && nodes.iter().all(agrees)
+    }
+
+    pub fn wipe(&self, machine: &Machine, millis: u64) {
+        journal::note(format_args!("{} is wiped", machine.name));
+        journal::count(Effect::Wipe);
+        machine.kill(millis);
+        let mut disk = machine.disk.lock();
+        (disk.medium, disk.damaged) = Default::default();
+        if self.plan.bug != Some(Bug::WipedNodeVotes) {
+            machine.incarnation.set(NodeId(chance::number()));
+        }
+    }
+
+    /// Each node's view, for the message of a failure.
+    pub fn describe(&self) -> String {
+        let describe = |machine: Rc<Machine>| match machine.node() {
+            Some(node) => format!("\n  {} {}", machine.name, node.core.inspect(ToString::to_string)),
+            None => format!("\n  {} is down", machine.name),
+        };
+        self.machines().into_iter().map(describe).collect()
+    }
+
+    async fn supervise(self: Rc<Self>, machine: Rc<Machine>) {
+        loop {
+            journal::pass(chance::within(1..=100)).await;
+            if machine.down_until.get() == u64::MAX {
+                return;
+            }
+            if journal::now() < machine.down_until.get() {
+                continue;
+            }
+            let process = Process::new(&machine.name);
+            machine.process.replace(process.clone());
+            let failure = process.host(LocalSet::new().run_until(Box::pin(self.live(&machine)))).await.flatten();
+            process.kill();
+            machine.core.take();
+            if let Some(cause) = failure {
+                self.judge(&machine, &cause);
+            }
+        }
+    }
+
+    /// One life of a node, as `Node` runs it. Returns the cause if it stops by itself.
+    async fn live(&self, machine: &Machine) -> Option<String> {
+        let process = machine.process();
+        let host = Host {
+            folder: Handle::root(machine.disk.clone(), process.clone()),
+            net: Port::open(self.network.clone(), process.clone()),
+            incarnation: machine.incarnation.get(),
+        };
+        let machines = self.machines();
+        let names = machines.iter().map(|it| &it.name);
+        let settings = Settings {
+            name: machine.name.clone(),
+            members: names.chain([&machine.name]).map(|name| (name.clone(), name.clone())).collect(),
+            terms: Terms { remember: Millis(2000), ..Terms::default() },
+            memory_limit: 1 << 30,
+            heartbeat: Settings::HEARTBEAT,
+            snapshot_bytes: self.plan.snapshot_bytes,
+        };
+        let core = match Core::start(host, settings).await {
+            Ok(core) => core,
+            Err(error) => return Some(error.to_string()),
+        };
+        journal::note(format_args!("{} starts as {}", machine.name, core.id()));
+        machine.core.replace(Some(core.clone()));
+        let failure = tokio::select! {
+            biased;
+            cause = core.failure() => Some(cause),
+            () = async { process.terminate.cancelled().await; core.drain().await } => None,
+        };
+        core.stop().await;
+        failure
+    }
+
+    fn judge(&self, machine: &Machine, cause: &str) {
+        journal::note(format_args!("{} stops: {cause}", machine.name));
+        let disk = machine.disk.lock();
+        let is_damaged = disk.damaged.as_ref().is_some_and(|path| cause.contains(path));
+        let has_cause = is_damaged || disk.errors.iter().any(|error| cause.contains(error));
+        drop(disk);
+        journal::require(Check::StopsWithCause, has_cause, || format!("{} stopped: {cause}", machine.name));
+        if is_damaged {
+            journal::count(Effect::DamageFound);
+            self.wipe(machine, 0);
+        } else {
+            machine.kill(if has_cause { 100 } else { 5000 });
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Claims that are made once, each on a key of its own and with a lease that outlasts the run. Whatever becomes of
+//! one is still there to see at the end: a grant must stand, and a refusal must have left nothing behind.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::chance;
+use super::clients::{self, Clients, HOUR};
+use super::cluster::Node;
+use super::journal::{self, Check, Effect};
+use super::process::Process;
+use crate::record::{Action, KeyState, Outcome};
+
+/// Above the keys that clients race for.
+const FIRST_KEY: u64 = 1 << 32;
+
+#[derive(Default)]
+pub(super) struct Probes(RefCell<Vec<JoinHandle<(Arc<Process>, Option<Outcome>)>>>);
+
+impl Probes {
+    pub fn send(&self, clients: &Rc<Clients>, node: Node) {
+        let (clients, mut probes) = (clients.clone(), self.0.borrow_mut());
+        let request = clients::claim(FIRST_KEY + probes.len() as u64, chance::number(), HOUR, HOUR, 0);
+        probes.push(spawn_local(async move { (node.process.clone(), clients.send(&request, Some(node)).await) }));
+    }
+
+    pub async fn check(&self, clients: &Clients) {
+        let checks = self.0.take().into_iter().zip(FIRST_KEY..).map(async |(probe, number)| {
+            let (process, outcome) = probe.await.expect("a probe doesn't panic");
+            check(clients, number, &process, outcome).await;
+        });
+        join_all(checks).await;
+    }
+}
+
+async fn check(clients: &Clients, number: u64, process: &Process, outcome: Option<Outcome>) {
+    let look = async || match clients.command(number, Action::Lookup).await {
+        Some(Outcome::Found(status)) => Some((status.state, status.fence)),
+        _ => None,
+    };
+    match outcome {
+        Some(outcome) => {
+            let (found, granted) = (look().await, if let Outcome::Granted(it) = outcome { Some(it) } else { None });
+            let stands = granted.is_some_and(|grant| found == Some((KeyState::InFlight, Some(grant.token.fence.0))));
+            journal::require(Check::ClaimsKept, stands, || format!("key {number} had {outcome:?}, and is {found:?}"));
+        }
+        // Only a node that lives can withdraw its claim.
+        None if process.is_dead() => {}
+        None => {
+            for _ in 0..20 {
+                if look().await == Some((KeyState::Absent, None)) {
+                    return journal::count(Effect::RefusalWithdrawn);
+                }
+                journal::pass(200).await;
+            }
+            journal::require(Check::RefusalsWithdrawn, false, || format!("{} refused key {number}", process.name));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::clients::{self, Clients, HOUR};
+use super::faults::Fault;
+use super::journal::{Check, Effect, Journal, pass, require};
+use super::planted::Bug;
+use super::{Plan, faults, simulate, story};
+use crate::record::{Action, KeyState, Outcome};
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.trim().parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+}
+
+fn random_run(seed: u64) -> Journal {
+    let mut journal = simulate(seed, |_| {}, story::random_faults);
+    if !journal.effects.keys().any(|effect| effect.is_fault()) {
+        journal.failures.push((Check::FaultsFire, "no fault had an effect".to_owned()));
+    }
+    journal
+}
+
+fn assert_clean(journal: &Journal) {
+    assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
+}
+
+#[test]
+fn seeds_keep_every_promise() {
+    let only = setting("SIMULATION_SEED");
+    let first = only.or(setting("SIMULATION_FIRST")).unwrap_or(0);
+    let count = if only.is_some() { 1 } else { setting("SIMULATION_SEEDS").unwrap_or(200) };
+    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let (next, totals) = (AtomicU64::new(0), parking_lot::Mutex::new((BTreeMap::<_, u64>::new(), Vec::new())));
+    let work = || {
+        while let offset = next.fetch_add(1, Relaxed)
+            && offset < count
+        {
+            let (seed, journal) = (first + offset, random_run(first + offset));
+            let (effects, failed) = &mut *totals.lock();
+            journal.effects.into_iter().for_each(|(effect, times)| *effects.entry(effect).or_default() += times);
+            if only.is_some() {
+                println!("{}", journal.trace.join("\n"));
+            }
+            if let Some((check, cause)) = journal.failures.first() {
+                println!("seed {seed} fails {check:?}: {cause}");
+                println!(
+                    "  repeat it: SIMULATION_SEED={seed} cargo test --lib seeds_keep_every_promise -- --nocapture"
+                );
+                failed.push(seed);
+            }
+        }
+    };
+    std::thread::scope(|threads| {
+        (0..setting("SIMULATION_THREADS").unwrap_or_else(cores)).for_each(|_| drop(threads.spawn(work)))
+    });
+    let (effects, failed) = totals.into_inner();
+    println!("{count} seeds from {first}: {effects:?}");
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    let unseen: Vec<_> = Effect::ALL.iter().filter(|effect| !effects.contains_key(effect)).collect();
+    assert!(count < 200 || unseen.is_empty(), "no seed came to {unseen:?}");
+}
+
+#[test]
+#[cfg_attr(not(tokio_unstable), ignore = "RUSTFLAGS replaced `--cfg tokio_unstable`, so tokio can't be seeded")]
+fn a_seed_repeats() {
+    for seed in 0..setting("SIMULATION_REPEATS").unwrap_or(6) {
+        // On another thread, with other addresses and other hash keys.
+        let again = std::thread::spawn(move || random_run(seed));
+        let (first, second) = (random_run(seed), again.join().expect("a run doesn't panic"));
+        assert!(first.trace.len() > 50);
+        assert_eq!(first.trace.iter().zip(&second.trace).find(|(one, other)| one != other), None, "seed {seed}");
+        assert_eq!((first.trace.len(), first.effects), (second.trace.len(), second.effects), "seed {seed}");
+    }
+}
+
+/// Runs with the bug and the fault that brings it out, until a client is told something that can't be true.
+fn assert_caught(bug: Bug, fault: Fault) {
+    let is_wrong = |(check, _): &(Check, String)| matches!(check, Check::Linearizable | Check::ClaimsKept);
+    let amend = |plan: &mut Plan| (plan.bug, plan.only, plan.size) = (Some(bug), Some(fault), 3);
+    let seed = (0..100).find(|seed| simulate(*seed, amend, story::random_faults).failures.iter().any(is_wrong));
+    println!("{bug:?} is caught by seed {}", seed.expect("no seed caught the bug"));
+}
+
+#[test]
+fn acknowledging_before_the_sync_is_caught() {
+    assert_caught(Bug::AckBeforeSync, Fault::Blackout);
+}
+
+#[test]
+fn granting_from_a_followers_copy_is_caught() {
+    assert_caught(Bug::GrantFromFollower, Fault::Isolate);
+}
+
+#[test]
+fn accepting_a_replaced_holder_is_caught() {
+    assert_caught(Bug::AcceptReplacedHolder, Fault::Pause);
+}
+
+#[test]
+fn a_wiped_node_that_votes_is_caught() {
+    assert_caught(Bug::WipedNodeVotes, Fault::WipeWitness);
+}
+
+#[test]
+fn a_cluster_that_answers_nobody_fails() {
+    let journal = simulate(
+        0,
+        |_| {},
+        async |clients| {
+            clients.cluster.machines().iter().for_each(|machine| machine.kill(u64::MAX));
+            story::under_traffic(clients, async {}).await;
+        },
+    );
+    assert!(matches!(journal.failures[..], [(Check::Progress, _)]), "{:?}", journal.failures);
+}
+
+#[test]
+fn slow_syncs_cause_no_election() {
+    let story = async |clients: &Rc<Clients>| {
+        let cluster = &clients.cluster;
+        let terms = || cluster.nodes().iter().map(|it| it.core.inspect(|raft| raft.current_term)).collect::<Vec<_>>();
+        story::await_whole(cluster).await;
+        let before = terms();
+        story::under_traffic(clients, pass(10_000)).await;
+        require(Check::NoNeedlessElection, terms() == before, || format!("terms {before:?} became {:?}", terms()));
+    };
+    for (seed, size) in [(0, 3), (1, 3), (2, 5)] {
+        assert_clean(&simulate(seed, |plan| (plan.size, plan.has_slow_disks) = (size, true), story));
+    }
+}
+
+#[test]
+fn time_stands_still_without_a_quorum() {
+    const OUTAGE: u64 = 20_000;
+    for outage in ["partition", "pause", "blackout"] {
+        let story = async |clients: &Rc<Clients>| {
+            let cluster = &clients.cluster;
+            story::await_whole(cluster).await;
+            let granted = clients.send(&clients::claim(0, 1, 5000, HOUR, 0), None).await;
+            assert!(matches!(granted, Some(Outcome::Granted(_))), "{granted:?}");
+            let (machines, nodes) = (cluster.machines(), cluster.nodes());
+            match outage {
+                "pause" => nodes.iter().for_each(|node| node.process.pause()),
+                "blackout" => machines.iter().for_each(|machine| machine.cut_power(OUTAGE)),
+                _ => {}
+            }
+            faults::cut(cluster, faults::routes(cluster, |_, _| outage == "partition"), OUTAGE).await;
+            nodes.iter().for_each(|node| node.process.resume());
+            for expected in [KeyState::InFlight, KeyState::Unknown] {
+                let found = clients.command(0, Action::Lookup).await;
+                assert!(matches!(&found, Some(Outcome::Found(it)) if it.state == expected), "{outage}: {found:?}");
+                pass(6000).await;
+            }
+        };
+        assert_clean(&simulate(0, |plan| plan.size = 3, story));
+    }
+}
