@@ -97,7 +97,10 @@ impl Files {
         }
         if let Some(last) = segments.back_mut() {
             // What was just read may so far be only in the page cache, and from here on it is relied on.
+            // After a failed sync the cache takes its pages for written, so the last frame is written again.
             last.allocated = last.len();
+            let start = last.ends.iter().rev().nth(1).copied().unwrap_or(0);
+            last.file.write_at(&last.file.read(start, last.allocated - start)?, start)?;
             last.file.set_len(last.allocated)?;
             last.file.sync()?;
             folder.sync()?;
