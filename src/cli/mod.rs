@@ -2,13 +2,13 @@
 
 mod check;
 pub mod client;
-mod demo;
+pub mod demo;
 mod dev;
 mod gateway_flags;
 mod keys;
 mod logs;
 mod member;
-mod output;
+pub mod output;
 pub mod process;
 mod secret;
 mod serve;
@@ -17,7 +17,7 @@ pub mod signals;
 mod snapshot;
 mod status;
 mod target;
-mod value;
+pub mod value;
 
 use std::process::ExitCode;
 
@@ -69,6 +69,8 @@ enum Verb {
     /// Back up and restore
     #[command(after_help = snapshot::EXAMPLES)]
     Snapshot(Remote<snapshot::Action>),
+    /// Break a cluster of its own under traffic, and check that the promises hold
+    Chaos(crate::chaos::Args),
     /// Run the demo payments API alone, with no gateway
     Demo(demo::Args),
     /// Print a shell's completion script
@@ -102,6 +104,7 @@ impl Verb {
             Verb::Member(Remote { action, target }) => member::run(action, &target).await,
             Verb::Leader(Remote { action, target }) => member::run_leader(action, &target).await,
             Verb::Snapshot(Remote { action, target }) => snapshot::run(action, &target).await,
+            Verb::Chaos(args) => crate::chaos::run(args).await,
             Verb::Demo(args) => demo::run(args).await,
             Verb::Completions { shell } => {
                 let mut script = Vec::new();

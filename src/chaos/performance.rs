@@ -1,0 +1,168 @@
+//! One run from start to end: set the stage, play, heal, and read everything back.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures_util::{StreamExt, stream};
+use http::Method;
+use http_body_util::BodyExt;
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use serde::Deserialize;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cluster::{Cluster, NODES};
+use super::history::{Answer, History, Recorder, micros};
+use super::sample::{PAYMENTS, Sample};
+use super::scenarios::{self, MIX, Scenario};
+use super::stage::Stage;
+use super::tap::Tap;
+use super::traffic::{Manner, Traffic};
+use super::{LEASE, PATIENCE};
+use crate::cli::client::Client;
+use crate::cli::demo::spawn_server;
+use crate::cli::signals::Stop;
+
+pub struct Plan {
+    /// `None` for the mix.
+    pub scenario: Option<Scenario>,
+    pub seed: u64,
+    pub duration: Duration,
+    pub rate: u32,
+}
+
+/// The nodes' logs stay in `dir`. Their data is there too, on the disk that the user chose, until the run ends.
+pub async fn perform(plan: &Plan, sample: Sample, dir: &Path) -> anyhow::Result<History> {
+    let mut stop = Stop::listen()?;
+    let scratch = tempfile::Builder::new().prefix("data-").tempdir_in(dir)?;
+    let (stage, api) = set_stage(plan, sample, (scratch.path(), dir)).await?;
+    let outcome = tokio::select! {
+        outcome = play(plan, &stage, &api) => outcome,
+        never = show_progress(&stage) => never,
+        () = stop.requested() => Err(anyhow::anyhow!("interrupted, so nothing was checked")),
+    };
+    stage.progress.finish_and_clear();
+    stage.cluster.stop().await;
+    outcome.map(|()| std::mem::take(&mut *stage.recorder.history()))
+}
+
+/// Also returns a client for the real API.
+async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow::Result<(Stage, Client)> {
+    let (scenario, about) = match &plan.scenario {
+        Some(scenario) => (scenario.name.clone(), scenario.about.clone()),
+        None => (MIX.to_owned(), "A seeded random mix of the scenarios".to_owned()),
+    };
+    let (seed, lease, has_ledger) = (plan.seed, micros(LEASE), sample.origin.is_none());
+    let recorder = Arc::new(Recorder::new(History { scenario, about, seed, lease, has_ledger, ..History::default() }));
+    let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+    let origin = match &sample.origin {
+        Some(origin) => origin.clone(),
+        None => format!("http://{}", spawn_server(any_port, crate::demo::router(dirs.0)?).await?),
+    };
+    let api = Client::new(vec![origin], None)?;
+    let tap = Tap::new(api.clone(), recorder.clone());
+    let settings = plan.scenario.as_ref().and_then(|scenario| scenario.alone_with).unwrap_or_default();
+    let upstream = spawn_server(any_port, tap.router()).await?;
+    let cluster = Arc::new(Cluster::lay_out(dirs, upstream, settings, &api, &recorder).await?);
+    let traffic = Traffic::new(cluster.clone(), recorder.clone(), &api, sample);
+    let progress =
+        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {elapsed:>6}  {msg}")?);
+    Ok((Stage { cluster, traffic, tap, recorder, rng: Mutex::new(StdRng::seed_from_u64(seed)), progress }, api))
+}
+
+async fn play(plan: &Plan, stage: &Stage, api: &Client) -> anyhow::Result<()> {
+    stage.say(&format!("start three nodes, with a lease of {LEASE:?} and seed {}", plan.seed));
+    stage.cluster.form().await?;
+    try_the_sample(stage).await?;
+    let crowd = AbortOnDropHandle::new(tokio::spawn(stage.traffic.clone().drive(plan.rate, plan.seed)));
+    stage.traffic.let_in();
+    let played = match &plan.scenario {
+        Some(scenario) => scenario.play(stage).await,
+        None => scenarios::mix(stage, plan.duration).await,
+    };
+    stage.say("heal, and let the clients finish");
+    for error in [played, stage.mend().await.map(drop), stage.traffic.hush().await].into_iter().filter_map(Result::err)
+    {
+        stage.recorder.expect(false, format!("the run goes to its end, but {error:#}"));
+    }
+    drop(crowd);
+    stage.recorder.history().settled = stage.recorder.now();
+
+    stage.say("read every key back, and compare the replicas");
+    read_back(stage).await;
+    let digests = stage.cluster.digests().await;
+    stage.recorder.history().digests = digests;
+    let has_ledger = stage.recorder.history().has_ledger;
+    if has_ledger { count_rows(stage, api).await.context("cannot read the ledger") } else { Ok(()) }
+}
+
+/// A request that the API refuses would make a run that shows nothing.
+async fn try_the_sample(stage: &Stage) -> anyhow::Result<()> {
+    let key = stage.traffic.new_key(None);
+    let has_run = async || match stage.traffic.call(key, 0, Manner::default()).await {
+        Answer::InFlight | Answer::Silence => None,
+        answer if answer.is_refusal(onceward::Code::StoreUnavailable) => None,
+        answer => Some(answer),
+    };
+    let answer = super::until("the first request is answered", has_run).await?;
+    match (answer, stage.tap.trouble.lock().take()) {
+        (_, Some(trouble)) => bail!("the upstream gave no answer: {trouble}"),
+        (Answer::Response { status: 200..=299 | 302 | 303, .. }, _) => Ok(()),
+        (Answer::Response { status, .. }, _) => {
+            bail!("the upstream answered the sample request with {status}; check --upstream, --header and --data")
+        }
+        (Answer::Strange(what) | Answer::Refused(what), _) => {
+            bail!("the gateway answered the sample request with {what}")
+        }
+        (other, _) => bail!("the sample request got no response: {other:?}"),
+    }
+}
+
+/// Asks for each key once more. It ends early if the cluster stops answering.
+async fn read_back(stage: &Stage) {
+    let keys = stage.recorder.history().keys.len();
+    let read = async |key: usize| {
+        for node in (key..key + NODES).map(|node| node % NODES) {
+            let answer = stage.traffic.call(key, node, Manner::default()).await;
+            if !matches!(answer, Answer::Refused(_) | Answer::Silence | Answer::Down) {
+                return true;
+            }
+        }
+        false
+    };
+    let mut reads = stream::iter(0..keys).map(read).buffer_unordered(16);
+    while let Ok(Some(true)) = timeout(PATIENCE, reads.next()).await {}
+}
+
+async fn count_rows(stage: &Stage, api: &Client) -> anyhow::Result<()> {
+    #[derive(Deserialize)]
+    struct Ledger {
+        payments: Vec<Row>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Row {
+        idempotency_key: String,
+    }
+    let listing = api.open(Method::GET, PAYMENTS, None).await?.into_body().collect().await?.to_bytes();
+    let mut history = stage.recorder.history();
+    for Row { idempotency_key } in serde_json::from_slice::<Ledger>(&listing)?.payments {
+        let key = stage.traffic.key_named(&idempotency_key).and_then(|key| history.keys.get_mut(key));
+        key.with_context(|| format!("it has a row for {idempotency_key:?}, which no client sent"))?.rows += 1;
+    }
+    Ok(())
+}
+
+async fn show_progress<T>(stage: &Stage) -> T {
+    loop {
+        sleep(Duration::from_millis(100)).await;
+        let history = stage.recorder.history();
+        stage.progress.set_message(format!("{} keys, {} faults", history.keys.len(), history.faults.len()));
+    }
+}

@@ -1,0 +1,139 @@
+//! Nodes that die together, freeze, or are restarted in turn.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Scenario;
+use crate::chaos::cluster::{NODES, others};
+use crate::chaos::history::{Answer, Delivery, FaultKind};
+use crate::chaos::relay::Flow;
+use crate::chaos::stage::{Stage, names};
+use crate::chaos::tap::Moment;
+use crate::chaos::{LEASE, PATIENCE, until};
+use crate::cli::process::Signal;
+
+pub fn all() -> Vec<Scenario> {
+    vec![
+        Scenario::new("kill-majority", "Kill two nodes: new keys are refused, and results still replay", kill_majority),
+        Scenario::new("kill-all", "Kill all three nodes at once, and start them again", kill_all),
+        Scenario::new("pause-leader", "Freeze the leader until it is replaced, then wake it", pause_leader),
+        Scenario::new(
+            "pause-holder",
+            "Freeze a node mid-run until its claim is taken over, then wake it",
+            pause_holder,
+        ),
+        Scenario::new(
+            "restart-in-turn",
+            "Send each node SIGTERM in the middle of a run, and restart it",
+            restart_in_turn,
+        ),
+        Scenario::new("storm", "Pile up cuts, delays, pauses and kills with no time to recover", storm),
+    ]
+}
+
+async fn kill_majority(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    let finished = stage.aim("it is finished before the quorum is lost");
+    stage.finish(finished, leader).await?;
+    stage.kill(&others(leader), ", a majority").await;
+    let refused = stage.expect_no_quorum(leader, "without a quorum a new key is refused, and does not run").await?;
+    stage.recorder.expect(stage.send(finished, leader).await?.is_replay(), "without a quorum a result still replays");
+    stage.recorder.expect(stage.cluster.nodes[leader].passes("/readyz", PATIENCE).await, "and the node stays ready");
+    // The refused claim is in the survivor's log, and commits now.
+    stage.mend().await?;
+    stage.finish(refused, leader).await?;
+    stage.recorder.expect(stage.attempts(refused) == [1], "a refused claim that commits late is withdrawn");
+    Ok(())
+}
+
+async fn kill_all(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    let key = stage.aim("every node is killed as its result is delivered");
+    stage.finish(key, leader).await?;
+    stage.kill(&[0, 1, 2], "").await;
+    stage.linger().await;
+    stage.mend().await?;
+    let is_replay = stage.finish(key, others(leader)[0]).await?.is_replay();
+    stage.recorder.expect(is_replay, "the last result before the crash replays after it");
+    Ok(())
+}
+
+async fn pause_leader(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    stage.pause(leader, ", the leader").await;
+    let key = stage.expect_service(others(leader)[0], "the others replace a frozen leader").await?;
+    // This is waiting when it wakes, still thinking that it leads and that the key is new.
+    let duplicate = stage.send(key, leader);
+    stage.linger().await;
+    stage.mend().await?;
+    duplicate.await?;
+    stage.recorder.expect(stage.attempts(key).len() == 1, "a deposed leader grants nothing from its old copy");
+    Ok(())
+}
+
+async fn pause_holder(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
+    let (own, key) = (stage.pick(&[0, 1, 2]), stage.aim("its node is frozen until another has taken over"));
+    let (mut first_run, first_call) = (stage.tap.trap(key, Moment::AfterEffect), stage.send(key, own));
+    first_run.sprung().await?;
+    stage.pause(own, ", the request's own node, for longer than the lease").await;
+    let (mut second_run, heir) = (stage.tap.trap(key, Moment::AfterEffect), others(own)[0]);
+    let take_over = until("the claim is taken over", async || {
+        sleep(LEASE / 10).await;
+        stage.send(key, heir).await.ok()?.result()
+    });
+    // The old holder brings its result while the new one is still at work.
+    let wake = async {
+        second_run.sprung().await?;
+        drop(first_run);
+        stage.mend().await?;
+        let answer = first_call.await?;
+        drop(second_run);
+        anyhow::Ok(answer)
+    };
+    let (result, first) = tokio::try_join!(take_over, wake)?;
+    let is_refused = matches!(first, Answer::Response { run: 0, delivery: Delivery::Unstored, .. });
+    stage
+        .recorder
+        .expect(is_refused && result == 1, "a replaced holder's result is refused, and the new holder's stands");
+    Ok(())
+}
+
+async fn restart_in_turn(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
+    for index in 0..NODES {
+        let (node, key) = (&stage.cluster.nodes[index], stage.aim("its node gets SIGTERM during the run"));
+        let (mut run, call) = (stage.tap.trap(key, Moment::BeforeEffect), stage.send(key, index));
+        run.sprung().await?;
+        let exit = node.end(Signal::TERM);
+        let has_stepped_aside = async || {
+            let status = node.api().get("/v1/status").await.ok()?;
+            let is_led = status["leader"].as_str().is_some_and(|leader| leader != node.name);
+            (is_led && !node.passes("/readyz", PATIENCE).await).then_some(())
+        };
+        let drains = async { until("a draining node is unready and does not lead", has_stepped_aside).await.is_ok() };
+        stage.fault(FaultKind::Process, format!("SIGTERM {}, during a run", node.name), drains).await;
+        stage.expect_service(others(index)[0], "the others serve while a node drains").await?;
+        drop(run);
+        let is_finished = call.await?.result() == Some(0) && exit.await.is_some_and(|exit| exit.success());
+        stage.recorder.expect(is_finished, "a draining node finishes its run, stores the result, and exits with 0");
+        stage.mend().await?;
+    }
+    Ok(())
+}
+
+async fn storm(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    let (cluster, delay) = (&stage.cluster, Duration::from_millis(stage.pick(&[5, 15, 30])));
+    stage.hinder(&cluster.all_links(), Flow::Delayed(delay), format!("delay every link by {delay:?}")).await;
+    let cut_off = others(leader)[stage.pick(&[0, 1])];
+    let what = format!("cut {} from the leader", names(&[cut_off]));
+    stage.hinder(&cluster.between(&[leader], &[cut_off]), Flow::Held, what).await;
+    for _ in 0..4 {
+        let node = stage.pick(&[0, 1, 2]);
+        if stage.pick(&[true, true, false]) {
+            stage.kill(&[node], "").await;
+        } else {
+            stage.pause(node, "").await;
+        }
+        sleep(Duration::from_millis(stage.pick(&[0, 200, 600]))).await;
+        cluster.revive().await?;
+        sleep(Duration::from_millis(stage.pick(&[0, 200, 600]))).await;
+    }
+    Ok(())
+}
