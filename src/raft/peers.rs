@@ -52,13 +52,16 @@ pub(crate) struct Known {
 
 impl Peers {
     pub fn profile(&self) -> Profile {
+        // A founder's seed becomes its snapshot a moment before its log has an entry. Were it seen with neither, the
+        // next restored node would found a second cluster. So the seed is read first, and a snapshot counts as formed.
+        let seed = self.snapshots.seed_digest();
         Profile {
             id: self.identity.id,
             name: self.identity.name.clone(),
             cluster: self.identity.cluster(),
-            is_formed: self.log.has_entries(),
+            is_formed: self.log.has_entries() || self.snapshots.current().is_some(),
             listed: self.listed.keys().cloned().collect(),
-            seed: self.snapshots.seed_digest(),
+            seed,
             memory_limit: self.memory_limit,
         }
     }

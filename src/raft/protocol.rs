@@ -32,7 +32,7 @@ pub(crate) struct Profile {
     pub id: NodeId,
     pub name: String,
     pub cluster: Option<ClusterId>,
-    /// Whether its log has an entry. Until then it may become part of any cluster.
+    /// Whether it has a log entry or a snapshot. Until then it may become part of any cluster.
     pub is_formed: bool,
     /// The names in its `members` setting.
     pub listed: Vec<String>,
