@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::errors::ChangeMembershipError::UncommittedLeaderLog;
+use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{ChangeMembers, Instant as _, LogIdOptionExt};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -102,7 +104,18 @@ impl Core {
     }
 
     async fn change(&self, change: Change) -> Result<(), Declined> {
-        match timeout(QUORUM_TIMEOUT, self.raft.change_membership(change, false)).await {
+        let propose = async {
+            loop {
+                match self.raft.change_membership(change.clone(), false).await {
+                    // A new leader must first commit an entry of its own.
+                    Err(RaftError::APIError(ClientWriteError::ChangeMembershipError(UncommittedLeaderLog(_)))) => {
+                        sleep(self.settings.heartbeat).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+        match timeout(QUORUM_TIMEOUT, propose).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(error)) if error.forward_to_leader().is_none() => refused(error.to_string()),
             _ => Err(Declined::Unavailable),
