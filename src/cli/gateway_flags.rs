@@ -61,8 +61,9 @@ impl GatewayFlags {
     pub fn over(&self, file: Option<GatewaySettings>) -> anyhow::Result<Option<GatewaySettings>> {
         let over = self.clone();
         if file.is_none() && over.listen.is_none() && over.upstream.is_none() {
-            if over.caller.is_some() || over.openapi.is_some() {
-                bail!("`caller` and `openapi` belong to a gateway, but `upstream` is not set");
+            // Ignoring one of these would leave somebody believing in a protection that is not there.
+            if over.caller.is_some() || over.openapi.is_some() || over.on_unknown.is_some() {
+                bail!("`caller`, `openapi` and `on-unknown` belong to a gateway, but `upstream` is not set");
             }
             return Ok(None);
         }

@@ -29,20 +29,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     settings.start_logs();
     super::process::raise_open_file_limit();
 
-    let node = settings.node()?.start().await?;
-    let gateway = match settings.gateway.clone() {
-        Some(gateway) => Some(Gateway::start(gateway, node.store()).await?),
-        None => None,
+    let (node, gateway) = tokio::select! {
+        started = start(&settings) => started?,
+        () = stop.requested() => return Ok(()),
     };
-    info!(
-        name = %settings.name(),
-        api = node.api_addr().map(display),
-        peer = node.peer_addr().map(display),
-        gateway = gateway.as_ref().map(|gateway| display(gateway.local_addr())),
-        data_dir = %settings.data_dir().display(),
-        version = %env!("CARGO_PKG_VERSION"),
-        "serving"
-    );
 
     // A reload may wait for a slow URL, and must not keep SIGTERM waiting.
     let reloads = async {
@@ -62,6 +52,24 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         () = drain(&settings, node, gateway) => Ok(()),
         () = stop.requested() => bail!("stopped without draining, on a second signal"),
     }
+}
+
+async fn start(settings: &Settings) -> anyhow::Result<(Node, Option<Gateway>)> {
+    let node = settings.node()?.start().await?;
+    let gateway = match settings.gateway.clone() {
+        Some(gateway) => Some(Gateway::start(gateway, node.store()).await?),
+        None => None,
+    };
+    info!(
+        name = %settings.name(),
+        api = node.api_addr().map(display),
+        peer = node.peer_addr().map(display),
+        gateway = gateway.as_ref().map(|gateway| display(gateway.local_addr())),
+        data_dir = %settings.data_dir().display(),
+        version = %env!("CARGO_PKG_VERSION"),
+        "serving"
+    );
+    Ok((node, gateway))
 }
 
 async fn reload(flags: &Flags, running: &Settings, node: &Node, gateway: Option<&Gateway>) -> anyhow::Result<()> {
@@ -89,10 +97,10 @@ async fn reload(flags: &Flags, running: &Settings, node: &Node, gateway: Option<
 
 async fn drain(settings: &Settings, node: Node, gateway: Option<Gateway>) {
     info!("draining");
-    let deadline = Instant::now() + settings.drain();
+    let began = Instant::now();
     node.drain().await;
     if let Some(gateway) = &gateway
-        && !gateway.drain(deadline.saturating_duration_since(Instant::now())).await
+        && !gateway.drain(settings.drain().saturating_sub(began.elapsed())).await
     {
         warn!("some requests did not finish within `drain`; their keys stay claimed until their leases run out");
     }

@@ -261,8 +261,10 @@ fn locate(error: &toml::de::Error, path: &Path, text: &str) -> anyhow::Error {
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
         return anyhow!("{}: {}", path.display(), error.message());
     };
-    let index = before.matches('\n').count();
-    let setting = text.lines().nth(index).and_then(|line| line.split_once('='));
-    let setting = setting.map(|(name, _)| format!(", `{}`", name.trim_start_matches('\u{feff}').trim()));
-    anyhow!("{}, line {}{}: {}", path.display(), index + 1, setting.unwrap_or_default(), error.message())
+    let line = before.matches('\n').count() + 1;
+    let name = before.rsplit('\n').next().and_then(|start| start.split_once('=')).map(|(name, _)| name);
+    let name = name.map(|name| name.trim_start_matches('\u{feff}').trim());
+    let is_plain = |name: &&str| name.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
+    let name = name.filter(is_plain).map(|name| format!(", `{name}`")).unwrap_or_default();
+    anyhow!("{}, line {line}{name}: {}", path.display(), error.message())
 }

@@ -21,9 +21,10 @@ async fn voters(cluster: &Cluster, i: usize) -> Vec<String> {
 async fn join(cluster: &mut Cluster, via: usize, new: usize) {
     cluster.configure(new, &[cluster.running(), vec![new]].concat());
     cluster.spawn(new);
-    let api = cluster.api(new);
-    until("the new node is up", async || api.open(Method::GET, "/livez", None).await.ok()).await;
-    succeeds(&mut cluster.verb(via, &["member", "add", &cluster.nodes[new].member()])).await;
+    // It is refused until the new node answers.
+    let mut add = cluster.verb(via, &["member", "add", &cluster.nodes[new].member()]);
+    until("the new node is added", async || add.output().await.unwrap().status.success().then_some(())).await;
+    assert!(voters(cluster, via).await.contains(&cluster.nodes[new].name));
     cluster.until_healthy(new).await;
 }
 

@@ -32,7 +32,7 @@ async fn a_bad_setting_is_named_with_its_line() {
         ("name = 'n9'\nmembers = { n1 = 'a:1', n2 = 'b:1' }", &["n9", "`members`"]),
         ("api-cert = 'cert.pem'", &["api-key"]),
         ("token-file = 'nowhere'", &["nowhere"]),
-        ("[gateway]\nupstream = 'http://127.0.0.1:1'", &["caller", "api-key", "anonymous"]),
+        ("[gateway]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:1'", &["caller", "api-key", "anonymous"]),
         ("[gateway]\n[[gateway.route]]\npath = '/a'\nlevel = 'always'", &["line 4", "`level`", "required"]),
     ];
     for (file, words) in cases {
@@ -42,6 +42,7 @@ async fn a_bad_setting_is_named_with_its_line() {
         }
     }
     fails(onceward(dir.path(), &["serve"]).env("ONCEWARD_RETENTION", "soon"), &["ONCEWARD_RETENTION", "soon"]).await;
+    fails(&mut onceward(dir.path(), &["check", "--on-unknown", "hold"]), &["`upstream`"]).await;
     fails(&mut onceward(dir.path(), &["serve", "--config", "absent.toml"]), &["absent.toml"]).await;
 }
 

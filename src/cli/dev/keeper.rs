@@ -1,5 +1,6 @@
 //! Keeps one of `dev`'s nodes running.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -21,6 +22,8 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Keeper {
     pub node: Place,
+    /// Found once: after a rebuild, the running binary's own path reads "(deleted)".
+    program: PathBuf,
     state: Arc<State>,
 }
 
@@ -34,7 +37,7 @@ struct State {
 impl Keeper {
     /// Starts the node. Its task in `tasks` ends when the node has stopped, after `ending` is cancelled.
     pub fn start(node: Place, tasks: &mut JoinSet<()>, ending: CancellationToken) -> anyhow::Result<Self> {
-        let keeper = Self { node, state: Arc::default() };
+        let keeper = Self { node, program: std::env::current_exe()?, state: Arc::default() };
         let (kept, mut process) = (keeper.clone(), keeper.spawn()?);
         tasks.spawn(async move {
             ending.run_until_cancelled(kept.keep(&mut process)).await;
@@ -59,7 +62,7 @@ impl Keeper {
     }
 
     fn spawn(&self) -> anyhow::Result<Process> {
-        let mut command = process::command(std::env::current_exe()?);
+        let mut command = process::command(&self.program);
         command.args(["serve", "--config"]).arg(&self.node.config);
         let process = Process::spawn(command, &self.node.log);
         let process = process.with_context(|| format!("cannot start {}", self.node.name))?;
