@@ -163,6 +163,6 @@ pub async fn shapes() -> Result<()> {
     let jwt = format!("[gateway.jwt]\nsecret = '{JWT_SECRET}'\nissuer = 'bench'\naudience = 'api'\nalgorithms = 'HS256'");
     let (_cluster, address) = gateway(&upstream, &format!("caller = 'jwt'\n{jwt}")).await?;
     let claims = serde_json::json!({"iss": "bench", "aud": "api", "sub": "buyer", "exp": u32::MAX});
-    let key = jsonwebtoken::EncodingKey::from_secret(JWT_SECRET.as_bytes());
+    let key = jsonwebtoken::EncodingKey::from_secret(JWT_SECRET.as_bytes())?;
     both("JWT callers", Load { token: jsonwebtoken::encode(&Default::default(), &claims, &key)?, ..usual }, &address).map(drop)
 }

@@ -55,27 +55,22 @@ pub fn fresh_key() -> String {
     hex::encode(rand::random::<[u8; 18]>())
 }
 
-pub async fn measure(name: &str, work: Work, clients: impl IntoIterator<Item = impl Client>) -> Result<Figure> {
+pub async fn measure(name: &str, work: Work, clients: Vec<impl Client>) -> Result<Figure> {
     Ok(run(work, clients, WARM_UP, span()).await.with_context(|| name.to_owned())?.show(name))
 }
 
-pub async fn run(
-    work: Work,
-    clients: impl IntoIterator<Item = impl Client>,
-    warm_up: Duration,
-    span: Duration,
-) -> Result<Figure> {
-    let (mut clients, hot_key): (Vec<_>, _) = (clients.into_iter().collect(), fresh_key());
+pub async fn run<C: Client>(work: Work, mut clients: Vec<C>, warm_up: Duration, span: Duration) -> Result<Figure> {
+    let hot_key = fresh_key();
     if work == Work::HotKey {
         clients[0].cycle(&hot_key).await?;
     }
     let (callers, start) = (LocalSet::new(), Instant::now() + warm_up);
     let end = start + span;
-    let caller = |mut client| {
+    let caller = |mut client: C| {
         let finished = if work == Work::HotKey { hot_key.clone() } else { fresh_key() };
         callers.spawn_local(async move {
             if work == Work::Replays {
-                Client::cycle(&mut client, &finished).await?;
+                client.cycle(&finished).await?;
             }
             let (mut times, mut began) = (Vec::new(), Instant::now());
             while began < end {

@@ -2,6 +2,8 @@
 
 #![deny(missing_docs)]
 #![forbid(unsafe_code)]
+// The table, the counters and the protocol are shared with the member, and parts of them serve only it.
+#![cfg_attr(not(all(feature = "node", feature = "layer")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "node")]
 mod api;

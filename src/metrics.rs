@@ -9,12 +9,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
+type Outcomes = Vec<(&'static str, Counter)>;
+
 #[derive(Default)]
 pub(crate) struct Metrics {
     /// By route template and outcome.
     pub requests: Family<[(&'static str, String); 2], Counter>,
     /// The same counters, found without building their labels.
-    by_route: RwLock<HashMap<Box<str>, Vec<(&'static str, Counter)>>>,
+    by_route: RwLock<HashMap<Box<str>, Outcomes>>,
     pub granted: Counter,
     pub replayed: Counter,
     pub in_flight: Counter,

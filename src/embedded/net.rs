@@ -83,13 +83,14 @@ impl Net for TlsNet {
                 handshakes.pop_front();
             }
             handshakes.push_back(place);
-            Box::pin(async move {
+            let handshake: Handshake = Box::pin(async move {
                 let tls = tls?;
                 tokio::select! {
                     io = tls.accept(socket) => io,
                     _ = evicted => Err(io::Error::other("too many handshakes are under way")),
                 }
-            }) as Handshake
+            });
+            handshake
         })
     }
 }

@@ -32,8 +32,10 @@ const SWEEP: Duration = Duration::from_millis(10);
 /// Commands from one node. Dropping `reply` tells it that they may or may not commit.
 struct Proposal {
     commands: Vec<Command>,
-    reply: oneshot::Sender<Vec<Outcome>>,
+    reply: Reply,
 }
+
+type Reply = oneshot::Sender<Vec<Outcome>>;
 
 #[derive(Clone)]
 pub(crate) struct Sequencer {
@@ -139,7 +141,7 @@ impl Worker {
     }
 
     /// The commands of the proposals that are waiting, and how many belong to each.
-    fn gather(&mut self, first: Proposal) -> (Vec<Command>, Vec<(usize, oneshot::Sender<Vec<Outcome>>)>) {
+    fn gather(&mut self, first: Proposal) -> (Vec<Command>, Vec<(usize, Reply)>) {
         let (mut commands, mut replies, mut weight) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(first);
         while let Some(mut proposal) = next {

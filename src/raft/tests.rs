@@ -1,1 +1,31 @@
+//! openraft's own conformance suite, on the real log and state machine.
 
+use std::sync::Arc;
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::Types;
+use super::log::Log;
+use super::machine::Machine;
+use super::snapshot::Snapshots;
+use crate::embedded::DataDir;
+
+struct OnDisk;
+
+impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = DataDir::lock(dir.path()).unwrap().folder(&tokio::runtime::Handle::current());
+        // Tiny segments, so that the suite's purges and truncations cross files.
+        let log = Log::open(folder.folder("log").unwrap(), true, 1024, <_>::default()).unwrap();
+        let snapshots = Snapshots::open(folder.folder("snapshot").unwrap()).unwrap();
+        Ok((dir, log, Machine::open(Arc::default(), snapshots).unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn the_log_and_the_state_machine_pass_the_storage_suite() {
+    Suite::test_all(OnDisk).await.unwrap();
+}

@@ -5,6 +5,8 @@
 mod client;
 pub(crate) mod codec;
 mod frame;
+#[cfg(all(test, feature = "node"))]
+pub(crate) mod fuzz;
 #[cfg(feature = "node")]
 pub(crate) mod peer_tls;
 mod secrets;
@@ -25,3 +27,6 @@ pub(crate) use server::{Reply, serve};
 pub(crate) trait Io: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin + 'static> Io for T {}
+
+#[cfg(all(test, feature = "node"))]
+mod tests;

@@ -66,6 +66,7 @@ impl Index {
     }
 
     fn truncate(&mut self, len: usize) {
+        self.end = self.places.get(len).map_or(self.end, |place| place.start);
         self.cache.truncate(self.cache.len().saturating_sub(self.places.len() - len));
         self.places.truncate(len);
     }

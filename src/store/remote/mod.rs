@@ -34,9 +34,12 @@ pub(super) struct Remote {
     _keepers: Vec<AbortOnDropHandle<()>>,
 }
 
-/// For each address, its link and how its node last stood, while it is connected.
+/// A link, and how its node last stood.
+type Connected = (Standing, Arc<Link<Answer>>);
+
+/// A place for each address.
 struct Nodes {
-    links: RwLock<Vec<Option<(Standing, Arc<Link<Answer>>)>>>,
+    links: RwLock<Vec<Option<Connected>>>,
     changed: Notify,
 }
 

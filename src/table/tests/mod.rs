@@ -1,0 +1,87 @@
+//! The rule and the table together, driven as the log drives them.
+
+mod model;
+mod rules;
+mod space;
+
+use super::{Piece, Table, Upkeep};
+use crate::record::{
+    ASK_WINDOW, Action, Ask, Batch, Command, Fingerprint, Grant, Key, KeyState, Millis, Nonce, OnUnknown, Outcome,
+    StoredResponse, Terms, Token,
+};
+
+const TERMS: Terms =
+    Terms { lease: Millis(2_000), retention: Millis(10_000), remember: Millis(20_000), on_unknown: OnUnknown::Rerun };
+
+/// A table, and the pieces that its snapshots have taken.
+struct Replica {
+    table: Table,
+    limit: u64,
+    saved: Vec<Piece>,
+}
+
+fn key(name: &str) -> Key {
+    Key::new("caller", name).unwrap()
+}
+
+fn granted(outcome: Outcome) -> Grant {
+    let Outcome::Granted(grant) = outcome else { panic!("expected a grant, got {outcome:?}") };
+    grant
+}
+
+impl Replica {
+    fn new() -> Self {
+        Self { table: Table::default(), limit: 1 << 30, saved: Vec::new() }
+    }
+
+    fn apply(&self, advance: u64, commands: Vec<Command>) -> Vec<Outcome> {
+        self.table.apply(&Batch { advance: Millis(advance), memory_limit: self.limit, commands })
+    }
+
+    fn send(&self, key: Key, action: Action) -> Outcome {
+        self.apply(0, vec![Command { key: key.id, action }]).remove(0)
+    }
+
+    /// Moves time on, and sweeps all that is due.
+    fn wait(&self, millis: u64) {
+        self.apply(millis, Vec::new());
+        while self.table.upkeep() == Upkeep::Sweep {
+            self.apply(0, Vec::new());
+        }
+    }
+
+    /// The ask's own nonce is its holder's plus 1,000.
+    fn ask(&self, key: Key, request: &str, holder: u64) -> Ask {
+        let (fingerprint, deadline) = (Fingerprint::of(request), self.table.last_stamp() + ASK_WINDOW);
+        Ask { caller: key.caller, fingerprint, holder: Nonce(holder), nonce: Nonce(holder + 1000), terms: TERMS, deadline }
+    }
+
+    fn claim(&self, key: Key, holder: u64) -> Outcome {
+        self.send(key, Action::Claim(self.ask(key, "request", holder)))
+    }
+
+    fn complete(&self, key: Key, token: Token, body: impl AsRef<[u8]>) -> Outcome {
+        self.send(key, Action::Complete { token, response: StoredResponse::from_body(body).unwrap() })
+    }
+
+    fn state(&self, key: Key) -> KeyState {
+        let Outcome::Found(status) = self.send(key, Action::Lookup) else { panic!("a lookup always finds") };
+        status.state
+    }
+
+    fn stored(&self, key: Key) -> StoredResponse {
+        let Outcome::Finished(fence) = self.claim(key, 999) else { panic!("the key is not finished") };
+        self.table.response(key.id, fence).unwrap()
+    }
+
+    /// Takes a snapshot, and loads it into a new table.
+    fn restart(&mut self) -> Replica {
+        let (image, pieces) = self.table.capture();
+        self.saved.extend(pieces);
+        self.saved.retain(|piece| image.shelves().any(|shelf| shelf == piece.shelf));
+        let copy = || self.saved.iter().map(|piece| Piece { shelf: piece.shelf, bytes: piece.bytes.clone() });
+        let table = Table::default();
+        table.load(image, copy().map(Ok)).unwrap();
+        Replica { table, limit: self.limit, saved: copy().collect() }
+    }
+}

@@ -1,0 +1,114 @@
+//! The cases that the model leaves out, or that deserve a name.
+
+use super::*;
+use crate::record::Refusal;
+
+#[test]
+fn a_delayed_copy_of_a_claim_gets_nothing_after_its_release() {
+    let (store, key) = (Replica::new(), key("k"));
+    let copy = Action::Claim(store.ask(key, "request", 1));
+    let grant = granted(store.send(key, copy.clone()));
+    assert_eq!(store.send(key, Action::Release { token: grant.token }), Outcome::Done);
+
+    store.wait(ASK_WINDOW.0);
+    assert_eq!(store.send(key, copy.clone()), Refusal::ClaimLost.into());
+    store.wait(1);
+    assert!(matches!(store.send(key, copy), Outcome::Late(_)));
+    assert_eq!(store.state(key), KeyState::Absent);
+}
+
+#[test]
+fn a_withdrawal_that_overtakes_its_claim_still_stops_it() {
+    let (store, key) = (Replica::new(), key("k"));
+    let ask = store.ask(key, "request", 1);
+    store.send(key, Action::Withdraw { nonce: ask.nonce });
+    assert_eq!(store.send(key, Action::Claim(ask)), Refusal::ClaimLost.into());
+    granted(store.send(key, Action::Claim(Ask { nonce: Nonce(7), ..ask })));
+}
+
+#[test]
+fn a_node_cannot_withdraw_a_grant_that_another_node_delivered() {
+    let (store, key) = (Replica::new(), key("k"));
+    let timed_out = store.ask(key, "request", 1);
+    let delivered = Ask { nonce: Nonce(7), ..timed_out };
+    let grant = granted(store.send(key, Action::Claim(timed_out)));
+    assert_eq!(granted(store.send(key, Action::Claim(delivered))), grant);
+
+    store.send(key, Action::Withdraw { nonce: timed_out.nonce });
+    assert_eq!(store.state(key), KeyState::InFlight);
+    store.send(key, Action::Withdraw { nonce: delivered.nonce });
+    assert_eq!(store.state(key), KeyState::Absent);
+}
+
+#[test]
+fn withdrawing_a_takeover_puts_the_old_holder_back() {
+    let (store, key) = (Replica::new(), key("k"));
+    let first = granted(store.claim(key, 1));
+    store.wait(TERMS.lease.0);
+    assert_eq!(granted(store.claim(key, 2)).attempt, 2);
+    assert_eq!(store.complete(key, first.token, "late"), Refusal::ClaimLost.into());
+
+    store.send(key, Action::Withdraw { nonce: Nonce(2) });
+    assert_eq!(store.complete(key, first.token, "late"), Outcome::Done);
+    assert_eq!(store.stored(key).body(), "late");
+}
+
+#[test]
+fn a_held_key_outlasts_its_retention_until_an_operator_settles_it() {
+    let (store, key) = (Replica::new(), key("k"));
+    let ask = Ask { terms: Terms { on_unknown: OnUnknown::Hold, ..TERMS }, ..store.ask(key, "request", 1) };
+    let token = granted(store.send(key, Action::Claim(ask))).token;
+    let settle = |force| store.send(key, Action::Settle { token, response: None, force });
+    assert!(matches!(settle(false), Outcome::InFlight { .. }));
+
+    store.wait(100 * TERMS.retention.0);
+    assert_eq!(store.claim(key, 2), Refusal::Unknown.into());
+    assert_eq!(store.table.census().held, 1);
+    assert_eq!(store.table.list(KeyState::Unknown, None, 9)[0].id, Some(key.id(&ask.fingerprint)));
+    assert_eq!(settle(false), Outcome::Done);
+    assert_eq!(granted(store.claim(key, 2)).attempt, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_is_local_only_while_this_node_is_sure_that_the_key_has_not_expired() {
+    let (store, key, request) = (Replica::new(), key("k"), Fingerprint::of("request"));
+    let grant = granted(store.claim(key, 1));
+    assert_eq!(store.table.replay(key.id, &request), None);
+    store.complete(key, grant.token, "paid");
+    let replay = Some(Outcome::Replay(store.stored(key)));
+    assert_eq!(store.table.replay(key.id, &request), replay);
+    assert!(matches!(store.table.replay(key.id, &Fingerprint::of("other")), Some(Outcome::Refused(Refusal::Reused(_)))));
+
+    store.table.set_behind(true);
+    assert_eq!(store.table.replay(key.id, &request), None);
+    store.table.set_behind(false);
+    tokio::time::advance(TERMS.retention.into()).await;
+    assert_eq!(store.table.replay(key.id, &request), None);
+    assert_eq!(store.table.replay_without_quorum(key.id, &request), replay);
+}
+
+#[test]
+fn responses_of_every_size_survive_a_snapshot_taken_in_the_middle_of_a_sweep() {
+    let mut store = Replica::new();
+    let body = |n: usize| vec![n as u8; [0, 300, 5_000, 65_000, 70_000, 262_144][n % 6]];
+    let keys: Vec<_> = (0..120).map(|n| key(&n.to_string())).collect();
+    for (n, key) in keys.iter().enumerate() {
+        store.complete(*key, granted(store.claim(*key, 1)).token, body(n));
+        if n == 59 {
+            store.restart();
+            store.wait(5_000);
+        }
+    }
+    // An entry with one command sweeps only a few of the first sixty.
+    store.apply(6_000, vec![Command { key: keys[0].id, action: Action::Lookup }]);
+    assert!((61..120).contains(&store.table.census().completed));
+
+    let restarted = store.restart();
+    assert_eq!(restarted.table.digest(), store.table.digest());
+    for (n, key) in keys.iter().enumerate() {
+        match n {
+            ..60 => assert_eq!(restarted.claim(*key, 2), Refusal::Expired.into()),
+            _ => assert_eq!(restarted.stored(*key).body(), body(n)),
+        }
+    }
+}

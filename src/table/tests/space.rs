@@ -1,0 +1,84 @@
+//! A full store, and the fair share.
+
+use super::*;
+use crate::record::{Caller, Refusal};
+
+const LIMIT: u64 = 1 << 20;
+
+fn small_store() -> Replica {
+    Replica { limit: LIMIT, ..Replica::new() }
+}
+
+/// Runs new keys of this caller until one is refused. Returns the refusal, and how many ran.
+fn fill(store: &Replica, caller: Caller, prefix: &str) -> (Outcome, usize) {
+    for ran in 0.. {
+        let key = Key::new(caller, &format!("{prefix}{ran}")).unwrap();
+        match store.claim(key, 1) {
+            Outcome::Granted(grant) => store.complete(key, grant.token, [0; 900]),
+            refusal => return (refusal, ran),
+        };
+    }
+    unreachable!()
+}
+
+#[test]
+fn one_caller_cannot_lock_out_the_rest() {
+    let store = small_store();
+    assert_eq!(fill(&store, "hog".into(), "k").0, Refusal::Quota.into());
+    assert!((71..=73).contains(&(store.table.census().used * 100 / LIMIT)));
+
+    let (refusal, ran) = fill(&store, "second".into(), "k");
+    assert_eq!((refusal, ran), (Refusal::Quota.into(), 95), "a small caller runs until it holds a tenth");
+    assert_eq!(fill(&store, "third".into(), "k").0, Refusal::Full.into());
+}
+
+#[test]
+fn anonymous_callers_have_no_share_to_exceed() {
+    let store = small_store();
+    assert_eq!(fill(&store, Caller::anonymous(), "k").0, Refusal::Full.into());
+    assert!(store.table.is_full());
+}
+
+#[test]
+fn a_full_store_finishes_and_replays_what_it_has_and_recovers_by_itself() {
+    let store = small_store();
+    let running: Vec<_> = ["a", "b"].map(|name| (key(name), granted(store.claim(key(name), 1)).token)).into();
+    fill(&store, Caller::anonymous(), "k");
+    for (key, token) in &running {
+        assert_eq!(store.complete(*key, *token, [7; 100_000]), Outcome::Done);
+    }
+    assert_eq!(store.stored(running[0].0).body().len(), 100_000, "the headroom takes the first");
+    assert!(store.stored(running[1].0).is_body_omitted());
+    assert_eq!(store.stored(Key::new(Caller::anonymous(), "k0").unwrap()).body().len(), 900, "nothing is evicted");
+    assert!(store.table.census().used <= LIMIT);
+
+    store.wait(TERMS.retention.0 + 1_000);
+    assert!(fill(&store, Caller::anonymous(), "later").1 > 800);
+}
+
+#[test]
+fn large_results_of_one_caller_cannot_use_up_the_part_that_is_kept_for_others() {
+    let store = small_store();
+    let keys: Vec<_> = (0..20).map(|n| key(&n.to_string())).collect();
+    let tokens: Vec<_> = keys.iter().map(|key| granted(store.claim(*key, 1)).token).collect();
+    keys.iter().zip(tokens).for_each(|(key, token)| drop(store.complete(*key, token, [7; 100_000])));
+    granted(store.claim(Key::new("another", "k").unwrap(), 1));
+}
+
+#[test]
+fn once_all_is_forgotten_nothing_is_left() {
+    let store = small_store();
+    let (_, ran) = fill(&store, "hog".into(), "k");
+    granted(store.claim(key("abandoned"), 1));
+    store.send(key("released"), Action::Release { token: granted(store.claim(key("released"), 1)).token });
+
+    store.wait(TERMS.retention.0 + 1_000);
+    let census = store.table.census();
+    assert_eq!((census.completed, census.expired), (0, ran as u64 + 1));
+    assert!(census.used < 33 * census.expired);
+
+    store.wait(TERMS.remember.0 + 2_000);
+    assert_eq!((store.table.census().used, store.table.upkeep()), (0, Upkeep::None));
+    assert_eq!((store.table.results.index.len(), store.table.results.blocks.len()), (0, 0));
+    assert_eq!(store.table.contents.lock().markers.iter().count(), 0);
+}
