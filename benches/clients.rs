@@ -91,7 +91,8 @@ impl Http {
 
     async fn claim(&mut self, key: &str) -> Result<Bytes> {
         let fingerprint = hex::encode(&FINGERPRINT[..16]);
-        self.call("/v1/claim", Some(format!(r#"{{"caller":"bench","key":"{key}","fingerprint":"{fingerprint}"}}"#))).await
+        self.call("/v1/claim", Some(format!(r#"{{"caller":"bench","key":"{key}","fingerprint":"{fingerprint}"}}"#)))
+            .await
     }
 }
 
@@ -100,7 +101,9 @@ impl Client for Http {
         let answer = self.claim(key).await?;
         let Some(token) = serde_json::from_slice::<Answer>(&answer)?.token else { bail!("a fresh key was replayed") };
         let body = base64::engine::general_purpose::STANDARD.encode(RESPONSE);
-        let result = format!(r#"{{"caller":"bench","key":"{key}","token":"{token}","response":{{"status":201,"body":"{body}"}}}}"#);
+        let result = format!(
+            r#"{{"caller":"bench","key":"{key}","token":"{token}","response":{{"status":201,"body":"{body}"}}}}"#
+        );
         self.call("/v1/complete", Some(result)).await.map(drop)
     }
 

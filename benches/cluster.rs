@@ -48,7 +48,15 @@ impl Cluster {
             cc.args(["-shared", "-fPIC", source, &format!("-DDELAY={}", options.sync_delay), "-o"]);
             ensure!(cc.arg(dir.path().join("slow_sync.so")).status()?.success(), "cc failed");
         }
-        Ok(Self { nodes: (0..size).map(|_| None).collect(), apis, gateways, members, secret: Secrets::generate(), options, dir })
+        Ok(Self {
+            nodes: (0..size).map(|_| None).collect(),
+            apis,
+            gateways,
+            members,
+            secret: Secrets::generate(),
+            options,
+            dir,
+        })
     }
 
     pub fn data_dir(&self, node: usize) -> PathBuf {
@@ -61,7 +69,12 @@ impl Cluster {
         let members: Vec<_> = self.members.iter().map(|(name, peer)| format!("{name}={peer}")).collect();
         let mut serve = Command::new(env!("CARGO_BIN_EXE_onceward"));
         serve.args(["serve", "--log-level", "error", "--name", &self.members[node].0, "--api", &self.apis[node]]);
-        serve.args(["--members", &members.join(",")]).arg("--config").arg(config).arg("--data-dir").arg(self.data_dir(node));
+        serve
+            .args(["--members", &members.join(",")])
+            .arg("--config")
+            .arg(config)
+            .arg("--data-dir")
+            .arg(self.data_dir(node));
         serve.env("ONCEWARD_TOKEN", self.secret.first()).env("ONCEWARD_CLUSTER_SECRET", self.secret.first());
         if self.options.sync_delay > 0 {
             serve.env("LD_PRELOAD", self.dir.path().join("slow_sync.so"));

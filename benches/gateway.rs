@@ -27,7 +27,8 @@ impl Nginx {
     async fn start(workers: &str, http: &str, location: &str) -> Result<Option<Self>> {
         let Some(program) = program("wrk").and(program("nginx")) else { return Ok(None) };
         let (dir, address) = (tempfile::tempdir()?, free_addresses(1)?.remove(0));
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        let temporary =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
         let config = format!(
             "daemon off; pid nginx.pid; worker_processes {workers}; worker_rlimit_nofile 40000;
              events {{ worker_connections 30000; }}
@@ -93,9 +94,13 @@ impl Load {
             std::fs::write(&script, lua)?;
             let mut wrk = Command::new("wrk");
             wrk.args(["-t1", "--timeout", "10s", &format!("-c{connections}"), &format!("-d{}s", span.as_secs()), "-s"]);
-            let output = String::from_utf8(wrk.arg(script.path()).arg(format!("http://{address}{}", self.path)).output()?.stdout)?;
+            let output = String::from_utf8(
+                wrk.arg(script.path()).arg(format!("http://{address}{}", self.path)).output()?.stdout,
+            )?;
             let numbers = output.lines().last().context("wrk printed nothing")?.split('\t').map(str::parse::<f64>);
-            let [rate, p50, p99, max, failures] = numbers.collect::<Result<Vec<_>, _>>()?[..] else { anyhow::bail!(output) };
+            let [rate, p50, p99, max, failures] = numbers.collect::<Result<Vec<_>, _>>()?[..] else {
+                anyhow::bail!(output)
+            };
             ensure!(failures == 0.0, "{name}: {output}");
             let [p50, p99, max] = [p50, p99, max].map(|micros| Duration::from_micros(micros as u64));
             Ok(Figure { rate, p50, p99, max })
@@ -123,7 +128,8 @@ pub async fn compare(report: &mut Report) -> Result<()> {
     for workers in ["1", "auto"] {
         let location = "proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';";
         let proxy = Nginx::start(workers, &pool, location).await?.context("nginx is gone")?;
-        nginx = nginx.best(Load::of(Keys::None).measure(&format!("nginx: plain proxy, workers: {workers}"), &proxy.address)?);
+        nginx = nginx
+            .best(Load::of(Keys::None).measure(&format!("nginx: plain proxy, workers: {workers}"), &proxy.address)?);
     }
     let (_cluster, address) = gateway(&upstream, "caller = 'api-key'").await?;
     for (work, keys, target) in [
@@ -131,7 +137,13 @@ pub async fn compare(report: &mut Report) -> Result<()> {
         ("gateway, replay", Keys::Same, 2.0),
         ("gateway, first request with a key", Keys::Fresh, 0.35),
     ] {
-        report.rate(work, Load::of(keys).measure(&format!("Onceward: {work}"), &address)?.rate, "nginx", nginx.rate, target);
+        report.rate(
+            work,
+            Load::of(keys).measure(&format!("Onceward: {work}"), &address)?.rate,
+            "nginx",
+            nginx.rate,
+            target,
+        );
     }
     Ok(())
 }
@@ -156,13 +168,16 @@ pub async fn shapes() -> Result<()> {
     drop(cluster);
 
     let route = |n| format!("[[gateway.route]]\npath = '/v1/r{n}/{{id}}/refunds'\nlevel = 'required'\n");
-    let (cluster, address) = gateway(&upstream, &format!("caller = 'api-key'\n{}", (0..1000).map(route).collect::<String>())).await?;
+    let (cluster, address) =
+        gateway(&upstream, &format!("caller = 'api-key'\n{}", (0..1000).map(route).collect::<String>())).await?;
     both("1,000 routes", Load { path: "/v1/r999/7/refunds", ..usual.clone() }, &address)?;
     drop(cluster);
 
-    let jwt = format!("[gateway.jwt]\nsecret = '{JWT_SECRET}'\nissuer = 'bench'\naudience = 'api'\nalgorithms = 'HS256'");
+    let jwt =
+        format!("[gateway.jwt]\nsecret = '{JWT_SECRET}'\nissuer = 'bench'\naudience = 'api'\nalgorithms = 'HS256'");
     let (_cluster, address) = gateway(&upstream, &format!("caller = 'jwt'\n{jwt}")).await?;
     let claims = serde_json::json!({"iss": "bench", "aud": "api", "sub": "buyer", "exp": u32::MAX});
     let key = jsonwebtoken::EncodingKey::from_secret(JWT_SECRET.as_bytes())?;
-    both("JWT callers", Load { token: jsonwebtoken::encode(&Default::default(), &claims, &key)?, ..usual }, &address).map(drop)
+    both("JWT callers", Load { token: jsonwebtoken::encode(&Default::default(), &claims, &key)?, ..usual }, &address)
+        .map(drop)
 }

@@ -83,7 +83,8 @@ async fn expiring() -> Result<()> {
     let (store, leader, began) = (cluster.store().await?, cluster.leader().await?, Instant::now());
     for _ in 0..10 {
         let figure = cycles(Handle::callers(&store, 512), STEP).await?;
-        let (memory, disk) = (ByteSize(cluster.process(leader)?.resident()?), ByteSize(disk_use(&cluster.data_dir(leader))));
+        let (memory, disk) =
+            (ByteSize(cluster.process(leader)?.resident()?), ByteSize(disk_use(&cluster.data_dir(leader))));
         figure.show(&format!("5 s retention, {:.0?}: {memory}, disk {disk}", began.elapsed()));
     }
     Ok(())

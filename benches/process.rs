@@ -16,7 +16,8 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Result<Self> {
-        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().with_context(|| format!("{command:?}"))?;
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().with_context(|| format!("{command:?}"))?;
         Ok(Self { child, stop_with: Signal::KILL })
     }
 
@@ -85,7 +86,9 @@ pub async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Resul
     loop {
         match attempt().await {
             Ok(value) => return Ok(value),
-            Err(error) if began.elapsed() > Duration::from_secs(120) => bail!("still failing after two minutes: {error}"),
+            Err(error) if began.elapsed() > Duration::from_secs(120) => {
+                bail!("still failing after two minutes: {error}")
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }

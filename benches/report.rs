@@ -53,7 +53,8 @@ impl Report {
         }
         println!("\n| Work | Onceward | Peer | Ratio | Target |\n|---|--:|--:|--:|---|");
         for row @ Row { work, ours, theirs, ratio, target, less_is_better } in &self.0 {
-            let (bound, verdict) = (if *less_is_better { '≤' } else { '≥' }, if row.is_met() { "" } else { ", missed" });
+            let (bound, verdict) =
+                (if *less_is_better { '≤' } else { '≥' }, if row.is_met() { "" } else { ", missed" });
             println!("| {work} | {ours} | {theirs} | {ratio:.2} | {bound} {target}{verdict} |");
         }
         let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
@@ -64,7 +65,8 @@ impl Report {
 
     fn plot(&self) -> Result<String> {
         const LEFT: f64 = 290.0;
-        let largest = self.0.iter().map(|row| row.advantage(row.ratio).max(row.advantage(row.target))).fold(1.0, f64::max);
+        let largest =
+            self.0.iter().map(|row| row.advantage(row.ratio).max(row.advantage(row.target))).fold(1.0, f64::max);
         let (x, bottom) = (|advantage: f64| LEFT + advantage / largest * 380.0, 44 + 28 * self.0.len());
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' width='880' height='{}' font-family='sans-serif' font-size='13'>\n\
@@ -82,7 +84,12 @@ impl Report {
             writeln!(svg, "<text x='{label:.0}' y='{}'>{advantage:.1} × {}</text>", y + 14, peer.unwrap_or_default())?;
         }
         writeln!(svg, "<path d='M{:.0} 40V{bottom}' stroke='grey' stroke-dasharray='3'/>", x(1.0))?;
-        writeln!(svg, "<text x='{:.0}' y='{}' text-anchor='middle' fill='grey'>the peer</text>\n</svg>", x(1.0), bottom + 14)?;
+        writeln!(
+            svg,
+            "<text x='{:.0}' y='{}' text-anchor='middle' fill='grey'>the peer</text>\n</svg>",
+            x(1.0),
+            bottom + 14
+        )?;
         Ok(svg)
     }
 }

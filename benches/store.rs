@@ -46,7 +46,9 @@ pub async fn onceward() -> Result<(Results, Figure, Figure)> {
     let (store, leader, term) = (cluster.store().await?, cluster.leader().await?, cluster.term().await?);
     let empty = cluster.process(leader)?.resident()?;
     for (figure, callers) in results.cycles.iter_mut().zip(CALLERS) {
-        *figure = measure(&format!("Onceward: cycles, {callers} callers"), Work::Cycles, Handle::callers(&store, callers)).await?;
+        *figure =
+            measure(&format!("Onceward: cycles, {callers} callers"), Work::Cycles, Handle::callers(&store, callers))
+                .await?;
     }
     results.replays = measure("Onceward: replays, 512 callers", Work::Replays, Handle::callers(&store, 512)).await?;
     let connections = futures_util::future::try_join_all((0..512).map(|_| cluster.http(leader))).await?;
@@ -81,7 +83,8 @@ async fn embedded_replays() -> Result<Figure> {
     let node = builder.cluster_secret(cluster.secret.clone()).start().await?;
     (1..3).try_for_each(|node| cluster.launch(node))?;
     node.wait_for_quorum().await;
-    let figure = measure("Onceward: replays, embedded, one thread", Work::Replays, Handle::callers(&node.store(), 512)).await;
+    let figure =
+        measure("Onceward: replays, embedded, one thread", Work::Replays, Handle::callers(&node.store(), 512)).await;
     node.shutdown().await;
     figure
 }

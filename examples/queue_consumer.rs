@@ -56,7 +56,8 @@ async fn main() -> Result<()> {
     let node = Node::builder(&dir).start().await?;
 
     let deliveries = [("a", 1), ("a", 1), ("b", 2), ("a", 1), ("c", 3), ("b", 2), ("c", 3), ("b", 99)];
-    let (queue, warehouse) = (Mutex::new(deliveries.map(|(id, items)| Order { id, items }).into()), Warehouse::default());
+    let (queue, warehouse) =
+        (Mutex::new(deliveries.map(|(id, items)| Order { id, items }).into()), Warehouse::default());
     futures_util::future::join_all((0..4).map(|_| consume(node.store(), &queue, &warehouse))).await;
     node.shutdown().await;
 

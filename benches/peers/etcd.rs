@@ -59,7 +59,8 @@ impl Etcd {
         body.put_u32(message.encoded_len() as u32);
         message.encode(&mut body)?;
         let request = http::Request::post(format!("http://etcd/etcdserverpb.{method}")).header("te", "trailers");
-        let response = self.0.send_request(request.header("content-type", "application/grpc").body(body.into())?).await?;
+        let response =
+            self.0.send_request(request.header("content-type", "application/grpc").body(body.into())?).await?;
         let body = response.into_body().collect().await?.to_bytes();
         Ok(T::decode(body.get(5..).with_context(|| format!("{method} failed"))?)?)
     }
@@ -134,7 +135,10 @@ pub async fn run() -> Result<Option<Results>> {
         let (mut survivor, killed) = (Etcd::connect(&clients[(old + 1) % 3]).await?, Instant::now());
         nodes[old] = None;
         // etcd drops a write that it forwarded to a dead leader, so a client must give up and try again.
-        eventually(async || tokio::time::timeout(Duration::from_millis(30), survivor.cycle(&load::fresh_key())).await?).await?;
+        eventually(async || {
+            tokio::time::timeout(Duration::from_millis(30), survivor.cycle(&load::fresh_key())).await?
+        })
+        .await?;
         stalls.push(killed.elapsed());
         nodes[old] = launch(old)?;
     }

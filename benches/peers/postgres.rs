@@ -68,7 +68,9 @@ pub async fn run() -> Result<Option<Results>> {
     let serve = |address: &str| {
         let mut node = command("postgres");
         node.args(["-D", port(address), "-p", port(address), "-h", "127.0.0.1", "-k", "", "-c", "max_connections=200"]);
-        anyhow::Ok(Process::spawn(node.args(["-c", "shared_buffers=1GB", "-c", "max_wal_size=8GB"]))?.stop_with(Signal::QUIT))
+        anyhow::Ok(
+            Process::spawn(node.args(["-c", "shared_buffers=1GB", "-c", "max_wal_size=8GB"]))?.stop_with(Signal::QUIT),
+        )
     };
     std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o777))?;
     let primary = &addresses[0];
@@ -98,6 +100,7 @@ pub async fn run() -> Result<Option<Results>> {
             *figure = figure.best(measure(&name, Work::Cycles, sharing(&connections[..count], callers)).await?);
         }
     }
-    results.replays = measure("PostgreSQL: selects, 512 callers", Work::Replays, sharing(&connections[..2], 512)).await?;
+    results.replays =
+        measure("PostgreSQL: selects, 512 callers", Work::Replays, sharing(&connections[..2], 512)).await?;
     Ok(Some(results))
 }

@@ -83,7 +83,8 @@ pub async fn run() -> Result<Option<Results>> {
         }
         nodes.push(Process::spawn(&mut node)?.stop_with(rustix::process::Signal::TERM));
     }
-    let connections = [eventually(async || Valkey::connect(&addresses[0]).await).await?, Valkey::connect(&addresses[0]).await?];
+    let connections =
+        [eventually(async || Valkey::connect(&addresses[0]).await).await?, Valkey::connect(&addresses[0]).await?];
     let mut admin = connections[0].reads.clone();
     let are_replicas_online = async || {
         let replication: String = cmd("INFO").arg("replication").query_async(&mut admin).await?;
@@ -101,7 +102,8 @@ pub async fn run() -> Result<Option<Results>> {
             *figure = figure.best(measure(&name, Work::Cycles, sharing(&connections[..count], callers)).await?);
         }
     }
-    results.replays = measure("Valkey: pipelined GET, 512 callers", Work::Replays, sharing(&connections[..1], 512)).await?;
+    results.replays =
+        measure("Valkey: pipelined GET, 512 callers", Work::Replays, sharing(&connections[..1], 512)).await?;
     let mut keys = 0;
     while keys < KEYS_FOR_MEMORY {
         load::run(Work::Cycles, sharing(&connections, 2048), Duration::ZERO, Duration::from_secs(2)).await?;

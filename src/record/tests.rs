@@ -51,7 +51,10 @@ fn a_response_keeps_its_bytes_and_the_order_of_its_headers() {
     let headers = [("link", "b"), ("etag", ""), ("link", "a")];
     let response = StoredResponse::new(201, headers, b"\xff\xfe\x00").unwrap();
     let expected = headers.map(|(name, value)| (Bytes::from(name), Bytes::from(value)));
-    assert_eq!((response.status(), response.body(), response.is_body_omitted()), (201, b"\xff\xfe\x00"[..].into(), false));
+    assert_eq!(
+        (response.status(), response.body(), response.is_body_omitted()),
+        (201, b"\xff\xfe\x00"[..].into(), false)
+    );
     assert!(response.headers().eq(expected.clone()));
 
     let head = response.without_body();

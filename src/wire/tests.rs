@@ -59,7 +59,10 @@ async fn a_frame_past_the_limit_is_refused_before_its_bytes_come() {
 async fn no_frame_makes_the_decoders_panic() {
     let key = Key::new("caller", "k").unwrap();
     let response = StoredResponse::new(201, [("location", "/a")], b"body").unwrap();
-    let command = Command { key: key.id, action: Action::Complete { token: Token { holder: Nonce(1), fence: Fence(2) }, response } };
+    let command = Command {
+        key: key.id,
+        action: Action::Complete { token: Token { holder: Nonce(1), fence: Fence(2) }, response },
+    };
     let claim = ClaimRequest::new(key, Fingerprint::of("r"), Nonce(3), &ClaimOptions::default()).unwrap();
     let mut sound = [const { Vec::new() }; 4];
     codec::encode(&(1_u32, Call::Store(Request::Claim(claim))), &mut sound[0]);
@@ -90,7 +93,10 @@ async fn overhear(client: &str, server: &str) -> Option<Vec<u8>> {
     let ((near, tap), mut heard) = (duplex(1 << 16), Vec::new());
     let (reader, writer) = tokio::io::split(tap);
     let (copy, mut copies) = tokio::sync::mpsc::channel(100);
-    let far = tokio::io::join(tokio_util::io::InspectReader::new(reader, move |bytes: &[u8]| drop(copy.try_send(bytes.to_vec()))), writer);
+    let far = tokio::io::join(
+        tokio_util::io::InspectReader::new(reader, move |bytes: &[u8]| drop(copy.try_send(bytes.to_vec()))),
+        writer,
+    );
     let send = async { client.connect(near).await?.write_all(b"a card number").await };
     let receive = async { server.accept(far).await?.read_exact(&mut [0; 13]).await };
     let (sent, received) = tokio::join!(send, receive);

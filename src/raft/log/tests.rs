@@ -96,7 +96,9 @@ async fn a_torn_last_frame_is_dropped_whichever_sectors_reached_the_disk() {
         torn
     };
     let cut = |len: usize| bytes[..len].to_vec();
-    for torn in [blanked(&[6]), blanked(&[8]), blanked(&[6, 8]), cut(6 * SECTOR + 5), cut(7 * SECTOR), cut(9 * SECTOR - 1)] {
+    for torn in
+        [blanked(&[6]), blanked(&[8]), blanked(&[6, 8]), cut(6 * SECTOR + 5), cut(7 * SECTOR), cut(9 * SECTOR - 1)]
+    {
         fs::write(&path, torn).unwrap();
         assert_eq!(disk.entries().await.unwrap(), entries[..2]);
         let next = entry(2, 2, b"after the crash");

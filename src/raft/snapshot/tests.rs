@@ -8,7 +8,9 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::embedded::DataDir;
-use crate::record::{Action, Ask, Batch, Command, Fingerprint, Key, Millis, Nonce, Outcome, StoredResponse, Terms, Time};
+use crate::record::{
+    Action, Ask, Batch, Command, Fingerprint, Key, Millis, Nonce, Outcome, StoredResponse, Terms, Time,
+};
 
 fn open(dir: &TempDir) -> io::Result<Arc<Snapshots>> {
     Snapshots::open(DataDir::lock(dir.path())?.blocking_folder().folder(FOLDER)?)
@@ -23,7 +25,8 @@ fn run(table: &Table, keys: std::ops::Range<u32>) {
     for n in keys {
         let (key, fingerprint) = (Key::new("caller", &n.to_string()).unwrap(), Fingerprint::of("request"));
         let terms = Terms { retention: Millis(10_000), lease: Millis(1_000), ..Terms::default() };
-        let ask = Ask { caller: key.caller, fingerprint, holder: Nonce(1), nonce: Nonce(2), terms, deadline: Time(u64::MAX) };
+        let ask =
+            Ask { caller: key.caller, fingerprint, holder: Nonce(1), nonce: Nonce(2), terms, deadline: Time(u64::MAX) };
         let outcomes = apply(table, 0, vec![Command { key: key.id, action: Action::Claim(ask) }]);
         if let (Outcome::Granted(grant), 1..) = (&outcomes[0], n % 5) {
             let response = StoredResponse::from_body(format!("result of {n}")).unwrap();
@@ -143,9 +146,11 @@ fn no_manifest_or_piece_makes_the_decoders_panic() {
     let (mut rng, mut loaded) = (StdRng::seed_from_u64(1), 0);
     for _ in 0..crate::wire::fuzz::rounds() / 10 {
         let in_image = rng.random_bool(0.5);
-        let mut noise = |bytes: &[u8], is_on| if is_on { crate::wire::fuzz::mutate(bytes, &mut rng) } else { bytes.into() };
+        let mut noise =
+            |bytes: &[u8], is_on| if is_on { crate::wire::fuzz::mutate(bytes, &mut rng) } else { bytes.into() };
         let Ok(image) = codec::decode_large::<Image>(&noise(&sound, in_image)) else { continue };
-        let pieces = pieces.iter().map(|piece| Ok(Piece { shelf: piece.shelf, bytes: noise(&piece.bytes, !in_image).into() }));
+        let pieces =
+            pieces.iter().map(|piece| Ok(Piece { shelf: piece.shelf, bytes: noise(&piece.bytes, !in_image).into() }));
         let table = Table::default();
         if table.load(image, pieces).is_ok() {
             loaded += 1;

@@ -53,7 +53,14 @@ impl Replica {
     /// The ask's own nonce is its holder's plus 1,000.
     fn ask(&self, key: Key, request: &str, holder: u64) -> Ask {
         let (fingerprint, deadline) = (Fingerprint::of(request), self.table.last_stamp() + ASK_WINDOW);
-        Ask { caller: key.caller, fingerprint, holder: Nonce(holder), nonce: Nonce(holder + 1000), terms: TERMS, deadline }
+        Ask {
+            caller: key.caller,
+            fingerprint,
+            holder: Nonce(holder),
+            nonce: Nonce(holder + 1000),
+            terms: TERMS,
+            deadline,
+        }
     }
 
     fn claim(&self, key: Key, holder: u64) -> Outcome {

@@ -10,7 +10,11 @@ use crate::record::Refusal;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Claim { key: u8, request: u8, hold: bool },
+    Claim {
+        key: u8,
+        request: u8,
+        hold: bool,
+    },
     /// These name an earlier grant, counting back from the latest.
     Complete(usize),
     Release(usize),
@@ -96,7 +100,14 @@ impl Model {
             return Seen::Expired;
         }
         let expires = self.now + TERMS.retention.0;
-        let used = self.keys.entry(key).or_insert(Used { request, expires, attempt: 1, run: None, replaced: None, result: None });
+        let used = self.keys.entry(key).or_insert(Used {
+            request,
+            expires,
+            attempt: 1,
+            run: None,
+            replaced: None,
+            result: None,
+        });
         match (used.result, used.run) {
             _ if used.request != request => return Seen::Reused,
             (Some(first), _) => return Seen::Replay(first.to_string()),
@@ -175,7 +186,11 @@ fn check(steps: Vec<Step>) {
                 (name, Action::Claim(ask), Some(model.claim(name, request, holder, hold)))
             }
             Step::Complete(_) | Step::Release(_) | Step::Renew(_) | Step::Hold(_) | Step::Withdraw => {
-                let back = if let Step::Complete(n) | Step::Release(n) | Step::Renew(n) | Step::Hold(n) = step { n } else { 0 };
+                let back = if let Step::Complete(n) | Step::Release(n) | Step::Renew(n) | Step::Hold(n) = step {
+                    n
+                } else {
+                    0
+                };
                 let Some(&(name, token)) = grants.iter().rev().nth(back) else { continue };
                 let response = StoredResponse::from_body(token.holder.0.to_string()).unwrap();
                 let action = match step {

@@ -77,7 +77,10 @@ async fn a_replay_is_local_only_while_this_node_is_sure_that_the_key_has_not_exp
     store.complete(key, grant.token, "paid");
     let replay = Some(Outcome::Replay(store.stored(key)));
     assert_eq!(store.table.replay(key.id, &request), replay);
-    assert!(matches!(store.table.replay(key.id, &Fingerprint::of("other")), Some(Outcome::Refused(Refusal::Reused(_)))));
+    assert!(matches!(
+        store.table.replay(key.id, &Fingerprint::of("other")),
+        Some(Outcome::Refused(Refusal::Reused(_)))
+    ));
 
     store.table.set_behind(true);
     assert_eq!(store.table.replay(key.id, &request), None);

@@ -1,0 +1,108 @@
+//! Data that a release stored opens in every later one. A released format's fixture is never changed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use onceward::{ClaimOptions, Error, KeyState, Node, OnUnknown, Store};
+
+use crate::members::{TOKEN, body, claim, claim_on, granted, key, replayed, request, run};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/embedded/fixtures").join(name)
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { fs::write(to, fs::read(from).unwrap()).unwrap() }
+    }
+}
+
+/// Leaves a key in each state, by way of each command.
+async fn fill(store: &Store, part: &str) {
+    let (name, brief) = (|state| format!("{part}-{state}"), Some(Duration::from_millis(300)));
+    let hold = ClaimOptions { on_unknown: OnUnknown::Hold, ..<_>::default() };
+    run(store, &name("completed")).await;
+    drop(granted(claim(store, &name("running")).await));
+    granted(claim(store, &name("released")).await).release().await.unwrap();
+    granted(claim(store, &name("withdrawn")).await).withdraw().await.unwrap();
+    granted(claim_on(store, &name("held"), &hold).await).hold().await.unwrap();
+    granted(claim(store, &name("taken")).await).hold().await.unwrap();
+    drop(granted(claim(store, &name("taken")).await));
+    let expiring =
+        granted(claim_on(store, &name("expired"), &ClaimOptions { lease: brief, retention: brief, ..hold }).await);
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    expiring.complete(body("gone")).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+}
+
+async fn check(store: &Store, part: &str) {
+    let name = |state| format!("{part}-{state}");
+    assert_eq!(replayed(claim(store, &name("completed")).await), name("completed"));
+    assert_eq!(claim(store, &name("running")).await.unwrap_err(), Error::InFlight);
+    assert_eq!(claim(store, &name("held")).await.unwrap_err(), Error::OutcomeUnknown);
+    assert_eq!(claim(store, &name("expired")).await.unwrap_err(), Error::Expired);
+    assert_eq!(store.lookup(key(&name("taken"))).await.unwrap().attempt, 2);
+    for state in ["released", "withdrawn"] {
+        assert_eq!(store.lookup(key(&name(state))).await.unwrap().state, KeyState::Absent);
+    }
+}
+
+#[tokio::test]
+#[ignore = "writes the fixtures of a new format into target/tmp"]
+async fn write_fixtures() {
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("format");
+    let builder = Node::builder(&dir).api(([127, 0, 0, 1], 0).into()).token(TOKEN.parse().unwrap());
+    let node = builder.memory_limit(1 << 30).start().await.unwrap();
+    fill(&node.store(), "snapshot").await;
+    let (_, backup) = request(node.api_addr().unwrap(), "GET /v1/snapshot", TOKEN, "").await;
+    fs::write(dir.with_extension("backup"), backup).unwrap();
+    fill(&node.store(), "log").await;
+    check(&node.store(), "log").await;
+    node.shutdown().await;
+    fs::remove_file(dir.join("lock")).unwrap();
+}
+
+#[tokio::test]
+async fn a_data_directory_of_format_1_opens_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&fixture("format-1"), dir.path());
+    let node = Node::builder(&dir).start().await.unwrap();
+    check(&node.store(), "snapshot").await;
+    check(&node.store(), "log").await;
+}
+
+#[tokio::test]
+async fn a_backup_of_format_1_restores_whole_and_fences_go_on_above_any_that_it_missed() {
+    let dir = tempfile::tempdir().unwrap();
+    assert_eq!(onceward::restore(fixture("format-1.backup"), &dir, |_| {}).unwrap().keys, 5);
+    for round in ["formed", "restarted"] {
+        let node = Node::builder(&dir).start().await.unwrap();
+        check(&node.store(), "snapshot").await;
+        assert!(granted(claim(&node.store(), round).await).fence() > 1_700_000_000_000_000);
+        node.shutdown().await;
+    }
+}
+
+#[tokio::test]
+async fn a_directory_that_is_newer_or_has_lost_a_part_is_refused_by_name() {
+    let newer = |dir: &Path| {
+        let identity = fs::read_to_string(dir.join("identity")).unwrap();
+        fs::write(dir.join("identity"), identity.replace("\"format\":1", "\"format\":2"))
+    };
+    type Damage<'a> = &'a dyn Fn(&Path) -> std::io::Result<()>;
+    let damages: [(Damage, &str); 3] = [
+        (&newer, "identity has data format 2, and this release reads format 1"),
+        (&|dir| fs::remove_file(dir.join("identity")), "identity is damaged: it is missing"),
+        (&|dir| fs::remove_dir_all(dir.join("log")), "the log's files are missing"),
+    ];
+    for (damage, expected) in damages {
+        let dir = tempfile::tempdir().unwrap();
+        copy(&fixture("format-1"), dir.path());
+        damage(dir.path()).unwrap();
+        let refusal = Node::builder(&dir).start().await.unwrap_err().to_string();
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}

@@ -1,0 +1,10 @@
+//! The library as an application uses it: members in this process, the store handles, and the store API.
+
+mod api;
+mod claims;
+mod examples;
+mod formats;
+mod members;
+mod node;
+mod once;
+mod remote;
