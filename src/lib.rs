@@ -1,4 +1,26 @@
 //! `Idempotency-Key` for any HTTP API, on a replicated store with no external database.
+//!
+//! - [`Store`] is the handle to the keys. It comes from a member inside the application (`Node`), from a cluster
+//!   elsewhere ([`Store::connect`]), or from memory for tests ([`Store::in_process`]).
+//! - [`Store::once`] does typed work once for a key, and [`Store::claim`] gives full control.
+//! - `IdempotencyLayer` applies the HTTP rules to an axum or hyper service, and `Gateway` to any API.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (store, _clock) = onceward::Store::in_process();
+//! for receipt in ["first", "second"] {
+//!     let pay = || async { Ok::<_, std::io::Error>(receipt.to_owned()) };
+//!     assert_eq!(store.once("acc_demo", "order-18", &150_000, pay).await?, "first");
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `node` | `Node`, with openraft and actix |
+//! | `layer` | `IdempotencyLayer` |
+//! | `gateway` | `Gateway` |
+//! | `cli` (default) | all of those, and the `onceward` command |
 
 #![deny(missing_docs)]
 #![forbid(unsafe_code)]
@@ -45,3 +67,8 @@ pub use store::{Attempt, Claim, ClaimOptions, Claimed, Clock, ConnectOptions, Er
 #[doc(hidden)]
 pub use wire::tls::client_config as tls_client_config;
 pub use wire::{InvalidSecret, Secrets};
+
+/// Compiles the manual's snippets.
+#[cfg(all(doctest, feature = "node", feature = "layer"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/embedding.md"))]
+struct Manual;
