@@ -99,7 +99,7 @@ impl Cluster {
         try_join_all(self.nodes.iter().map(|node| node.revive())).await.map(drop)
     }
 
-    /// Starts a new cluster, and waits until no connection can be on a relay that is not its own.
+    /// Starts a new cluster, and leaves no connection on a relay that is meant for another pair of nodes.
     pub async fn form(&self) -> anyhow::Result<()> {
         self.revive().await?;
         // The founder enters the others under its own relays' addresses, until they correct them.
@@ -109,6 +109,7 @@ impl Cluster {
         };
         let formed = async || self.statuses("").await.iter().all(is_corrected).then_some(());
         until("the nodes form a cluster", formed).await?;
+        self.all_links().iter().for_each(|valve| valve.sever());
         self.leader().await.map(drop)
     }
 

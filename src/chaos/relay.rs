@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::try_join;
 use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::io::ReaderStream;
 
@@ -33,6 +34,7 @@ pub enum Flow {
 #[derive(Default)]
 pub struct Valve {
     flow: watch::Sender<Flow>,
+    severed: Notify,
     hindered: AtomicU64,
     passed: AtomicU64,
 }
@@ -40,6 +42,11 @@ pub struct Valve {
 impl Valve {
     pub fn set(&self, flow: Flow) {
         self.flow.send_replace(flow);
+    }
+
+    /// Closes the connections that were dialed through it.
+    pub fn sever(&self) {
+        self.severed.notify_waiters();
     }
 
     /// How many chunks have met it while it was not open.
@@ -124,9 +131,13 @@ impl Relay {
 }
 
 async fn join(mut near: TcpStream, far: SocketAddr, there: Arc<Valve>, back: Arc<Valve>) -> io::Result<()> {
+    let severed = there.severed.notified();
     let mut far = TcpStream::connect(far).await?;
     near.set_nodelay(true)?;
     far.set_nodelay(true)?;
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    tokio::try_join!(there.carry(from_near, to_far), back.carry(from_far, to_near)).map(drop)
+    tokio::select! {
+        carried = try_join(there.carry(from_near, to_far), back.carry(from_far, to_near)) => carried.map(drop),
+        () = severed => Ok(()),
+    }
 }

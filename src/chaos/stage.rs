@@ -79,7 +79,9 @@ impl Stage {
         let pause = async {
             let node = &self.cluster.nodes[node];
             node.pause();
-            node.ports().is_some() && !node.passes("/livez", Duration::from_millis(200)).await
+            // The threads of a process on a busy machine take a moment to stop.
+            let is_frozen = async || (!node.passes("/livez", Duration::from_millis(200)).await).then_some(());
+            node.ports().is_some() && until("the node freezes", is_frozen).await.is_ok()
         };
         self.fault(FaultKind::Process, format!("pause {}{when}", names(&[node])), pause).await;
     }

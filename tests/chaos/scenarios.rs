@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::chaos;
 
 fn play(name: &str) {
-    let report = chaos(&["--scenario", &name.replace('_', "-"), "--seed", "1"]).passes();
+    let report = chaos(&["--scenario", &name.replace('_', "-"), "--seed", "1", "--rate", "25"]).passes();
     assert_eq!(report["figures"]["effects"], report["figures"]["keys"]);
 }
 

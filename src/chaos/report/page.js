@@ -147,7 +147,7 @@ class Timeline {
 
   *axis() {
     const step = [0.1, 0.5, 1, 2, 5, 10, 30, 60, 300, 1800].map((s) => s * 1e6).find((us) => this.x(us) >= 70) ?? 36e8;
-    for (let at = 0; at < duration; at += step) {
+    for (let at = 0; this.x(at) < this.width - 40; at += step) {
       yield svg("line", { x1: this.x(at), x2: this.x(at), y1: 4, y2: this.height });
       yield svg("text", { x: this.x(at) + 4, y: 13 }, step >= 6e7 ? `${at / 6e7} min` : `${at / 1e6} s`);
     }
@@ -158,11 +158,11 @@ class Timeline {
 
   faults(y) {
     this.name("Faults", y + 13);
-    const packed = pack(report.faults, 3, ({ start, end }) => [this.x(start), Math.max(this.x(end ?? duration), this.x(start) + 2)]);
+    const packed = pack(report.faults, 5, ({ start, end }) => [this.x(start), Math.max(this.x(end ?? duration), this.x(start) + 2)]);
     for (const [index, { item, lane, left, right }] of packed.entries()) {
       const [top, number] = [y + lane * 20, `${index + 1}`];
       this.shapes.push(this.box(item.kind, left, right, top, 18, `${number}. ${item.what}, at ${moment(item.start)}`));
-      const text = [item.what, item.what.split(",")[0], number].find((text) => text.length * 6.3 + 5 < right - left);
+      const text = [item.what, item.what.split(",")[0], item.what.split(" ")[0], number].find((text) => text.length * 6.3 + 5 < right - left);
       if (text) this.shapes.push(svg("text", { class: "inside", x: left + 3, y: top + 13 }, text));
     }
     return Math.max(0, ...packed.map(({ lane }) => lane)) * 20 + 18;
@@ -207,16 +207,18 @@ class Timeline {
     return height + 4;
   }
 
+  /** The tallest bars are squeezed to fit, so that the burst after an outage doesn't flatten all else. */
   answers(y) {
     const [height, kinds] = [80, Object.keys(ANSWERS)];
-    const most = Math.max(1, ...report.slices.map((slice) => kinds.reduce((sum, kind) => sum + slice[kind], 0)));
+    const total = (slice) => kinds.reduce((sum, kind) => sum + slice[kind], 0);
+    const most = report.slices.map(total).sort((a, b) => b - a)[Math.floor(report.slices.length / 40)] || 1;
     this.name("Answers", y + 24);
     this.level(`${count(Math.round((most * 1e6) / report.slice_length))}/s`, y);
     this.level("0", y + height);
     for (const { slice, at, left, right } of this.slices()) {
       let top = y + height;
       for (const kind of kinds.filter((kind) => slice[kind])) {
-        const rise = (slice[kind] / most) * height;
+        const rise = (slice[kind] / Math.max(most, total(slice))) * height;
         top -= rise;
         this.shapes.push(this.box(kind, left, right, top, rise, `at ${moment(at)}: ${slice[kind]} × ${ANSWERS[kind]}`));
       }

@@ -114,6 +114,7 @@ async fn drop_upstream(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
     stage.hinder(&[stage.cluster.upstreams[node].back.clone()], Flow::Dropped, what).await;
     let key = stage.aim("the upstream's response is lost on the way to the gateway");
     let is_lost = stage.send(key, node).await?.is_refusal(onceward::Code::UpstreamNoAnswer);
+    stage.linger().await;
     stage.mend().await?;
     stage.finish(key, node).await?;
     let what = "a run with no answer keeps its claim for the lease, and is then run again as attempt 2";

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
+use onceward::Code;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -120,16 +122,21 @@ async fn hold(
             sleep(TO_PROPOSE).await;
             call
         }
-        Point::AfterClaim => {
+        Point::AfterClaim => loop {
             // With the crowd away, and a connection to the leader open, the next grant is this one.
             stage.traffic.hush().await?;
             stage.finish(stage.traffic.new_key(None), own).await?;
             let before = cluster.grants(leader).await?;
             cluster.valves(&others(own), &[own]).iter().for_each(|valve| valve.set(Flow::Held));
-            let call = stage.send(key, own);
-            until("the claim commits", async || (cluster.grants(leader).await.ok()? > before).then_some(())).await?;
-            call
-        }
+            let mut call = stage.send(key, own);
+            let has_committed = async || (cluster.grants(leader).await.ok()? > before).then_some(());
+            tokio::select! {
+                committed = until("the claim commits", has_committed) => break committed.map(|()| call)?,
+                // The node missed its leader before it could send the claim.
+                answer = &mut call => ensure!(answer?.is_refusal(Code::StoreUnavailable), "a deaf node served a new key"),
+            }
+            stage.mend().await?;
+        },
         Point::DuringRun => {
             let (mut trap, call) = (stage.tap.trap(key, Moment::BeforeEffect), stage.send(key, own));
             trap.sprung().await?;
