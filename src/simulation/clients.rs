@@ -14,8 +14,6 @@ use crate::record::{
 };
 use crate::store::{ClaimOptions, ClaimRequest, Request};
 
-/// Every third key expires during the run.
-const SHORT_RETENTION: u64 = 3000;
 pub(super) const HOUR: u64 = 3_600_000;
 
 pub(super) struct Clients {
@@ -47,8 +45,9 @@ pub(super) fn claim(number: u64, holder: u64, lease: u64, retention: u64, wait: 
     )
 }
 
+/// Some keys expire during the run, and some even under their first lease.
 fn retention(number: u64) -> u64 {
-    if number % 3 == 2 { SHORT_RETENTION } else { HOUR }
+    [HOUR, HOUR, 3000, HOUR, 100, HOUR, 1000][number as usize % 7]
 }
 
 impl Clients {
@@ -91,8 +90,7 @@ impl Clients {
 
     /// One try, through this node or any that is up. `None` if the command may or may not commit.
     pub async fn send(&self, request: &Request, node: Option<Node>) -> Option<Outcome> {
-        let nodes = self.cluster.nodes();
-        let node = node.or_else(|| (!nodes.is_empty()).then(|| chance::pick(&nodes)))?;
+        let node = node.or_else(|| self.cluster.any_node())?;
         let outcome = node.process.host(Box::pin(planted::call(self.cluster.plan.bug, &node.core, request))).await?;
         let is_open =
             matches!(outcome, Outcome::Refused(Refusal::Unavailable | Refusal::Overloaded | Refusal::Stopped));

@@ -103,6 +103,10 @@ impl Cluster {
         self.machines.borrow().iter().filter_map(|machine| machine.node()).collect()
     }
 
+    pub fn any_node(&self) -> Option<Node> {
+        Some(self.nodes()).filter(|nodes| !nodes.is_empty()).map(|nodes| chance::pick(&nodes))
+    }
+
     pub fn leader(&self) -> Option<Rc<Machine>> {
         self.machines().into_iter().find(|machine| machine.node().is_some_and(|node| node.core.overview().is_ok()))
     }

@@ -17,6 +17,10 @@ pub(super) enum Fault {
     Blackout,
     /// A crash or a failed sync, at some step of the disk's work.
     Fuse(Blast),
+    /// The same, as a node that was down catches up.
+    FuseInCatchUp,
+    /// A node whose disk is slower than its peers' loses power, and is back at once.
+    Blink,
     Restart,
     Pause,
     PauseAll,
@@ -49,6 +53,8 @@ impl Fault {
         Fuse(Blast::PowerCut),
         Fuse(Blast::Kill),
         Fuse(Blast::FailedSync),
+        FuseInCatchUp,
+        Blink,
         Restart,
         Pause,
         PauseAll,
@@ -91,7 +97,20 @@ impl Fault {
                 if self == Blackout { all } else { vec![victim] }.iter().for_each(|it| it.cut_power(millis.min(600)));
                 pass(millis.min(600)).await;
             }
-            Fuse(blast) => burn_fuse(&victim, blast).await,
+            Fuse(blast) => burn_fuse(&victim, blast, 12).await,
+            FuseInCatchUp => {
+                journal::count(Effect::Kill);
+                victim.kill(1500);
+                pass(1500).await;
+                burn_fuse(&victim, chance::pick(&[Blast::PowerCut, Blast::Kill, Blast::FailedSync]), 40).await;
+            }
+            Blink => {
+                disk.lock().is_slow = true;
+                pass(chance::within(30..=200)).await;
+                journal::count(Effect::PowerCut);
+                victim.cut_power(0);
+                disk.lock().is_slow = cluster.plan.has_slow_disks;
+            }
             Restart => {
                 journal::count(Effect::Restart);
                 process.terminate.cancel();
@@ -135,9 +154,11 @@ impl Fault {
             FlipBit => flip_bit(&victim).await,
             Wipe => {
                 cluster.wipe(&victim, millis);
-                if all.len() >= 5 && chance::one_in(2) {
-                    pass(millis + chance::within(0..=600)).await;
-                    cluster.wipe(chance::pick(&all).as_ref(), 0);
+                // Again while it rejoins or, where the cluster can spare one, another.
+                if chance::one_in(2) {
+                    pass(millis + chance::within(0..=1500)).await;
+                    let next = if all.len() >= 5 { chance::pick(&all) } else { victim };
+                    cluster.wipe(&next, 0);
                 }
             }
             WipeWitness => wipe_witness(cluster, &leader.unwrap_or(victim)).await,
@@ -166,8 +187,8 @@ pub(super) async fn cut(cluster: &Cluster, routes: Vec<Route>, millis: u64) {
     cluster.network.lock().mend(&routes);
 }
 
-async fn burn_fuse(victim: &Machine, blast: Blast) {
-    let fuse = Fuse { changes_left: chance::within(0..=12), spares_frames: chance::one_in(2), blast };
+async fn burn_fuse(victim: &Machine, blast: Blast, most_changes: u64) {
+    let fuse = Fuse { changes_left: chance::within(0..=most_changes), spares_frames: chance::one_in(2), blast };
     victim.disk.lock().fuse = Some(fuse);
     // Sometimes it goes off during start-up.
     if chance::one_in(5) {
@@ -207,8 +228,7 @@ async fn wipe_witness(cluster: &Cluster, leader: &Machine) {
 }
 
 async fn order(cluster: &Cluster, order: Order) -> bool {
-    let nodes = cluster.nodes();
-    let Some(node) = (!nodes.is_empty()).then(|| chance::pick(&nodes)) else { return false };
+    let Some(node) = cluster.any_node() else { return false };
     let result = node.process.host(node.core.order(order.clone())).await.map(|result| result.map(drop));
     journal::note(format_args!("{order:?} through {}: {result:?}", node.process.name));
     matches!(result, Some(Ok(())))

@@ -23,6 +23,7 @@ effects! {
     Kill, PowerCut, CutInsideJob, Restart, Pause, HandOver, LostSector, TornWrite, LostName, SlowSync, FullDisk,
     FailedSync, DamageFound, Wipe, HeldFrame, DelayedFrame, DuplicatedFrame, FrameFromTheDead, MemberAdded,
     MemberRemoved, SnapshotSent, SegmentDropped, Takeover, ReplacedHolder, Expiry, RefusalWithdrawn,
+    GuardReplaced,
 }
 
 impl Effect {
@@ -36,6 +37,7 @@ impl Effect {
 pub(super) enum Check {
     Linearizable,
     FencesRise,
+    OneLiveGuard,
     ClaimsKept,
     RefusalsWithdrawn,
     TimeNeverFast,

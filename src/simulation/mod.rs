@@ -7,6 +7,7 @@ mod clients;
 mod cluster;
 mod disk;
 mod faults;
+mod guards;
 mod history;
 mod journal;
 mod medium;
@@ -14,6 +15,7 @@ mod net;
 mod planted;
 mod probes;
 mod process;
+mod scenarios;
 mod story;
 mod tests;
 

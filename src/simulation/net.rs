@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -106,11 +107,12 @@ impl Net for Port {
     }
 
     fn accept(&self) -> BoxFuture<'_, Handshake> {
-        Box::pin(async {
+        let arrival = async {
             let Some(stream) = self.arrivals.lock().await.recv().await else { return std::future::pending().await };
             stream.outgoing.lock().writer = Some(self.process.clone());
-            Box::pin(async { Ok(Box::new(stream) as Box<dyn Io>) }) as Handshake
-        })
+            Box::new(stream) as Box<dyn Io>
+        };
+        arrival.map(|io| std::future::ready(Ok(io)).boxed()).boxed()
     }
 }
 

@@ -1,10 +1,13 @@
 //! Claims that are made once, each on a key of its own and with a lease that outlasts the run. Whatever becomes of
-//! one is still there to see at the end: a grant must stand, and a refusal must have left nothing behind.
+//! one is still there to see at the end: a grant must stand, and a refused or cancelled claim must have left nothing.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::task::{JoinHandle, spawn_local};
 
@@ -13,19 +16,30 @@ use super::clients::{self, Clients, HOUR};
 use super::cluster::Node;
 use super::journal::{self, Check, Effect};
 use super::process::Process;
-use crate::record::{Action, KeyState, Outcome};
+use crate::record::{Action, Fingerprint, KeyState, Outcome};
+use crate::store::ClaimOptions;
 
 /// Above the keys that clients race for.
 const FIRST_KEY: u64 = 1 << 32;
 
+/// Who was asked, and its answer unless that was a refusal or never heard.
+type Ending = (Arc<Process>, Option<Outcome>);
+
 #[derive(Default)]
-pub(super) struct Probes(RefCell<Vec<JoinHandle<(Arc<Process>, Option<Outcome>)>>>);
+pub(super) struct Probes(RefCell<Vec<JoinHandle<Ending>>>);
 
 impl Probes {
     pub fn send(&self, clients: &Rc<Clients>, node: Node) {
         let (clients, mut probes) = (clients.clone(), self.0.borrow_mut());
-        let request = clients::claim(FIRST_KEY + probes.len() as u64, chance::number(), HOUR, HOUR, 0);
-        probes.push(spawn_local(async move { (node.process.clone(), clients.send(&request, Some(node)).await) }));
+        let number = FIRST_KEY + probes.len() as u64;
+        probes.push(spawn_local(async move {
+            if chance::one_in(3) {
+                node.process.host(Box::pin(claim_and_hang_up(&node, number))).await;
+                return (node.process, None);
+            }
+            let request = clients::claim(number, chance::number(), HOUR, HOUR, 0);
+            (node.process.clone(), clients.send(&request, Some(node)).await)
+        }));
     }
 
     pub async fn check(&self, clients: &Clients) {
@@ -35,6 +49,14 @@ impl Probes {
         });
         join_all(checks).await;
     }
+}
+
+/// Starts a claim, and drops it some time later without ever looking at its answer.
+async fn claim_and_hang_up(node: &Node, number: u64) {
+    let options = ClaimOptions { lease: Some(Duration::from_millis(HOUR)), ..ClaimOptions::default() };
+    let mut claim = pin!(node.core.store.claim(clients::key(number), Fingerprint::of("pay"), &options));
+    assert!(claim.as_mut().now_or_never().is_none(), "only the log grants a claim");
+    journal::pass(chance::pick(&[0, 2, 20, 500])).await;
 }
 
 async fn check(clients: &Clients, number: u64, process: &Process, outcome: Option<Outcome>) {
@@ -57,7 +79,7 @@ async fn check(clients: &Clients, number: u64, process: &Process, outcome: Optio
                 }
                 journal::pass(200).await;
             }
-            journal::require(Check::RefusalsWithdrawn, false, || format!("{} refused key {number}", process.name));
+            journal::require(Check::RefusalsWithdrawn, false, || format!("{} left key {number} claimed", process.name));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::cluster::Cluster;
 use super::faults::Fault;
 use super::journal::{self, Check, now, pass, require, until};
 use super::probes::Probes;
-use super::{PATIENCE, chance, history};
+use super::{PATIENCE, chance, guards, history};
 
 const CLIENTS: usize = 3;
 const ROUNDS: usize = 3;
@@ -36,7 +36,8 @@ pub(super) async fn random_faults(clients: &Rc<Clients>) {
 
 /// Runs clients during `faults`, and then checks all that they saw.
 pub(super) async fn under_traffic(clients: &Rc<Clients>, faults: impl Future<Output = ()>) {
-    let workers: Vec<_> = (0..CLIENTS).map(|_| spawn_local(clients.clone().work())).collect();
+    let mut workers: Vec<_> = (0..CLIENTS).map(|_| spawn_local(clients.clone().work())).collect();
+    workers.extend(chance::one_in(3).then(|| spawn_local(guards::take_turns(clients.clone()))));
     faults.await;
     let has_healed = await_traffic(clients).await && await_whole(&clients.cluster).await;
     clients.is_stopping.set(true);

@@ -1,14 +1,13 @@
+//! Random runs, and the proof that they repeat and that their checks can fail.
+
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::clients::{self, Clients, HOUR};
 use super::faults::Fault;
-use super::journal::{Check, Effect, Journal, pass, require};
+use super::journal::{Check, Effect, Journal};
 use super::planted::Bug;
-use super::{Plan, faults, simulate, story};
-use crate::record::{Action, KeyState, Outcome};
+use super::{Plan, simulate, story};
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -21,10 +20,6 @@ fn random_run(seed: u64) -> Journal {
         journal.failures.push((Check::FaultsFire, "no fault had an effect".to_owned()));
     }
     journal
-}
-
-fn assert_clean(journal: &Journal) {
-    assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
 }
 
 #[test]
@@ -115,46 +110,4 @@ fn a_cluster_that_answers_nobody_fails() {
         },
     );
     assert!(matches!(journal.failures[..], [(Check::Progress, _)]), "{:?}", journal.failures);
-}
-
-#[test]
-fn slow_syncs_cause_no_election() {
-    let story = async |clients: &Rc<Clients>| {
-        let cluster = &clients.cluster;
-        let terms = || cluster.nodes().iter().map(|it| it.core.inspect(|raft| raft.current_term)).collect::<Vec<_>>();
-        story::await_whole(cluster).await;
-        let before = terms();
-        story::under_traffic(clients, pass(10_000)).await;
-        require(Check::NoNeedlessElection, terms() == before, || format!("terms {before:?} became {:?}", terms()));
-    };
-    for (seed, size) in [(0, 3), (1, 3), (2, 5)] {
-        assert_clean(&simulate(seed, |plan| (plan.size, plan.has_slow_disks) = (size, true), story));
-    }
-}
-
-#[test]
-fn time_stands_still_without_a_quorum() {
-    const OUTAGE: u64 = 20_000;
-    for outage in ["partition", "pause", "blackout"] {
-        let story = async |clients: &Rc<Clients>| {
-            let cluster = &clients.cluster;
-            story::await_whole(cluster).await;
-            let granted = clients.send(&clients::claim(0, 1, 5000, HOUR, 0), None).await;
-            assert!(matches!(granted, Some(Outcome::Granted(_))), "{granted:?}");
-            let (machines, nodes) = (cluster.machines(), cluster.nodes());
-            match outage {
-                "pause" => nodes.iter().for_each(|node| node.process.pause()),
-                "blackout" => machines.iter().for_each(|machine| machine.cut_power(OUTAGE)),
-                _ => {}
-            }
-            faults::cut(cluster, faults::routes(cluster, |_, _| outage == "partition"), OUTAGE).await;
-            nodes.iter().for_each(|node| node.process.resume());
-            for expected in [KeyState::InFlight, KeyState::Unknown] {
-                let found = clients.command(0, Action::Lookup).await;
-                assert!(matches!(&found, Some(Outcome::Found(it)) if it.state == expected), "{outage}: {found:?}");
-                pass(6000).await;
-            }
-        };
-        assert_clean(&simulate(0, |plan| plan.size = 3, story));
-    }
 }

@@ -1,0 +1,113 @@
+//! Runs that follow a script, for what chance seldom comes to.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::clients::{self, Clients, HOUR};
+use super::disk::{Blast, Fuse};
+use super::journal::{Check, Journal, pass, require, until};
+use super::{PATIENCE, faults, simulate, story};
+use crate::raft::protocol::Order;
+use crate::raft::{Member, NodeId};
+use crate::record::{Action, KeyState, Outcome};
+
+fn assert_clean(journal: &Journal) {
+    assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
+}
+
+#[test]
+fn slow_syncs_cause_no_election() {
+    let story = async |clients: &Rc<Clients>| {
+        let cluster = &clients.cluster;
+        let terms = || cluster.nodes().iter().map(|it| it.core.inspect(|raft| raft.current_term)).collect::<Vec<_>>();
+        story::await_whole(cluster).await;
+        let before = terms();
+        story::under_traffic(clients, pass(10_000)).await;
+        require(Check::NoNeedlessElection, terms() == before, || format!("terms {before:?} became {:?}", terms()));
+    };
+    for (seed, size) in [(0, 3), (1, 3), (2, 5)] {
+        assert_clean(&simulate(seed, |plan| (plan.size, plan.has_slow_disks) = (size, true), story));
+    }
+}
+
+#[test]
+fn time_stands_still_without_a_quorum() {
+    const OUTAGE: u64 = 20_000;
+    for outage in ["partition", "pause", "blackout"] {
+        let story = async |clients: &Rc<Clients>| {
+            let cluster = &clients.cluster;
+            story::await_whole(cluster).await;
+            let granted = clients.send(&clients::claim(0, 1, 5000, HOUR, 0), None).await;
+            assert!(matches!(granted, Some(Outcome::Granted(_))), "{granted:?}");
+            let (machines, nodes) = (cluster.machines(), cluster.nodes());
+            match outage {
+                "pause" => nodes.iter().for_each(|node| node.process.pause()),
+                "blackout" => machines.iter().for_each(|machine| machine.cut_power(OUTAGE)),
+                _ => {}
+            }
+            faults::cut(cluster, faults::routes(cluster, |_, _| outage == "partition"), OUTAGE).await;
+            nodes.iter().for_each(|node| node.process.resume());
+            for expected in [KeyState::InFlight, KeyState::Unknown] {
+                let found = clients.command(0, Action::Lookup).await;
+                assert!(matches!(&found, Some(Outcome::Found(it)) if it.state == expected), "{outage}: {found:?}");
+                pass(6000).await;
+            }
+        };
+        assert_clean(&simulate(0, |plan| plan.size = 3, story));
+    }
+}
+
+/// The wall clock can't be stepped from here, so this shows that no step could reach a lease or a retention.
+#[test]
+fn only_a_restore_reads_the_wall_clock() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut unread = Vec::from(["record", "table", "store", "raft", "node", "wire"].map(|part| source.join(part)));
+    let mut readers = Vec::new();
+    while let Some(path) = unread.pop() {
+        if path.is_dir() {
+            unread.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if std::fs::read_to_string(&path).unwrap().contains("SystemTime") {
+            readers.push(path);
+        }
+    }
+    assert_eq!(readers, [source.join("node/formation.rs")]);
+}
+
+#[test]
+fn a_frame_whose_sync_failed_leaves_no_hole_after_a_power_cut() {
+    let story = async |clients: &Rc<Clients>| {
+        let machine = &clients.cluster.machines()[0];
+        let faults = async {
+            story::await_traffic(clients).await;
+            machine.disk.lock().fuse = Some(Fuse { changes_left: 0, spares_frames: false, blast: Blast::FailedSync });
+            pass(1000).await;
+            machine.cut_power(0);
+        };
+        story::under_traffic(clients, faults).await;
+    };
+    for seed in 0..10 {
+        assert_clean(&simulate(seed, |plan| (plan.size, plan.snapshot_bytes) = (1, 1 << 20), story));
+    }
+}
+
+#[test]
+fn a_learner_that_loses_its_place_to_a_dead_incarnation_asks_again() {
+    let story = async |clients: &Rc<Clients>| {
+        let cluster = &clients.cluster;
+        story::await_whole(cluster).await;
+        let wiped = cluster.machines().into_iter().find(|it| it.name != cluster.leader().unwrap().name).unwrap();
+        cluster.wipe(&wiped, 0);
+        assert!(until(PATIENCE, || wiped.node().is_some_and(|it| it.core.member(it.core.id()).is_some())).await);
+        // An incarnation that was itself wiped had asked for its place, and the network delivers that only now.
+        let late_request = async {
+            pass(1500).await;
+            let (leader, name) = (cluster.leader().unwrap().node().unwrap().core, wiped.name.clone());
+            let overview = leader.order(Order::Join(NodeId(7), Member { address: name.clone(), name })).await.unwrap();
+            assert!(!overview.members.contains_key(&wiped.node().unwrap().core.id()));
+        };
+        let routes = faults::routes(cluster, |from, to| from == wiped.name || to == wiped.name);
+        futures_util::join!(faults::cut(cluster, routes, 2000), late_request);
+        story::await_whole(cluster).await;
+    };
+    assert_clean(&simulate(0, |plan| plan.size = 3, story));
+}
