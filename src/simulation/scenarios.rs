@@ -4,8 +4,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::clients::{self, Clients, HOUR};
+use super::cluster::{Cluster, Machine};
 use super::disk::{Blast, Fuse};
 use super::journal::{Check, Journal, pass, require, until};
+use super::probes::Probes;
 use super::{PATIENCE, faults, simulate, story};
 use crate::raft::protocol::Order;
 use crate::raft::{Member, NodeId};
@@ -13,6 +15,10 @@ use crate::record::{Action, KeyState, Outcome};
 
 fn assert_clean(journal: &Journal) {
     assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
+}
+
+fn follower(cluster: &Cluster) -> Rc<Machine> {
+    cluster.machines().into_iter().find(|it| it.name != cluster.leader().unwrap().name).unwrap()
 }
 
 #[test]
@@ -57,6 +63,22 @@ fn time_stands_still_without_a_quorum() {
     }
 }
 
+#[test]
+fn a_claim_that_is_granted_unheard_is_withdrawn() {
+    let story = async |clients: &Rc<Clients>| {
+        let (cluster, probes) = (&clients.cluster, Probes::default());
+        story::await_whole(cluster).await;
+        let follower = follower(cluster);
+        clients.send(&clients::claim(0, 1, HOUR, HOUR, 0), follower.node()).await;
+        (0..6).for_each(|_| probes.send(clients, follower.node().unwrap()));
+        faults::cut(cluster, faults::routes(cluster, |_, to| to == follower.name), 6000).await;
+        let grants = cluster.leader().unwrap().node().unwrap().core.table.census().fence;
+        assert!(grants > 2, "the leader granted none of the probes");
+        probes.check(clients).await;
+    };
+    assert_clean(&simulate(0, |plan| plan.size = 3, story));
+}
+
 /// The wall clock can't be stepped from here, so this shows that no step could reach a lease or a retention.
 #[test]
 fn only_a_restore_reads_the_wall_clock() {
@@ -95,8 +117,10 @@ fn a_learner_that_loses_its_place_to_a_dead_incarnation_asks_again() {
     let story = async |clients: &Rc<Clients>| {
         let cluster = &clients.cluster;
         story::await_whole(cluster).await;
-        let wiped = cluster.machines().into_iter().find(|it| it.name != cluster.leader().unwrap().name).unwrap();
+        let wiped = follower(cluster);
         cluster.wipe(&wiped, 0);
+        // It is cut off once it has seen itself listed, and before its disk lets it say so.
+        wiped.disk.lock().is_slow = true;
         assert!(until(PATIENCE, || wiped.node().is_some_and(|it| it.core.member(it.core.id()).is_some())).await);
         // An incarnation that was itself wiped had asked for its place, and the network delivers that only now.
         let late_request = async {
