@@ -92,7 +92,10 @@ async fn stay_listed(core: &Core) -> Result<(), String> {
     let members: BTreeMap<NodeId, Member> =
         core.inspect(|raft| raft.membership_config.nodes().map(|(id, member)| (*id, member.clone())).collect());
     let (own, address) = (members.get(&core.id()), own_address(core));
-    if own.is_some_and(|own| own.address != address && !address.is_empty()) || (own.is_none() && !core.is_in_touch()) {
+    // A learner is not told when a late request from an earlier incarnation of its name takes its place.
+    let is_voter = core.inspect(|raft| raft.membership_config.voter_ids().any(|id| id == core.id()));
+    let is_adrift = !is_voter && !core.is_in_touch();
+    if own.is_some_and(|own| own.address != address && !address.is_empty()) || is_adrift {
         return ask_for_place(core, members.into_values().map(|member| member.address).chain([address]).collect())
             .await;
     }
