@@ -155,8 +155,11 @@ impl Cluster {
             }
             let process = Process::new(&machine.name);
             machine.process.replace(process.clone());
-            let failure = process.host(LocalSet::new().run_until(Box::pin(self.live(&machine)))).await.flatten();
+            let tasks = LocalSet::new();
+            let failure = process.host(tasks.run_until(Box::pin(self.live(&machine)))).await.flatten();
+            // Its callers are woken in a fixed order first, since a shard drops its replies in a random one.
             process.kill();
+            drop(tasks);
             machine.core.take();
             if let Some(cause) = failure {
                 self.judge(&machine, &cause);
