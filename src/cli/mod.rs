@@ -136,11 +136,17 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Cli {
-    let matches = without_empty_variables(Cli::command()).try_get_matches();
+    let matches = without_empty_variables(Cli::command().mut_subcommands(with_examples_on_actions)).try_get_matches();
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
         name_the_variable(&mut error);
         error.exit()
     })
+}
+
+/// `keys settle --help` ends with the examples of `keys`.
+fn with_examples_on_actions(verb: clap::Command) -> clap::Command {
+    let examples = verb.get_after_help().cloned().unwrap_or_default();
+    verb.mut_subcommands(|action| action.after_help(examples.clone()))
 }
 
 /// `ONCEWARD_X=`, as templates and compose files leave it, means that the variable is not set.

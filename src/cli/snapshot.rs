@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use http::Method;
 use http_body_util::BodyExt;
 use hyper::body::Body;
@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 use super::output::{Output, size};
+use super::signals::Stop;
 use super::target::Target;
 
 pub const EXAMPLES: &str = "\
@@ -41,7 +42,13 @@ pub enum Action {
 pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
     match action {
         Action::Save { file } => {
-            let bytes = save(&file, target).await.with_context(|| format!("cannot save {}", file.display()))?;
+            let mut stop = Stop::listen()?;
+            // Ctrl-C must drop the partial file, rather than leave it behind.
+            let saved = tokio::select! {
+                saved = save(&file, target) => saved,
+                () = stop.requested() => Err(anyhow!("interrupted")),
+            };
+            let bytes = saved.with_context(|| format!("cannot save {}", file.display()))?;
             let report = json!({ "file": file.to_string_lossy(), "bytes": bytes });
             target.output.print(&report, || format!("Saved {} to {}.", size(bytes), file.display()))
         }
@@ -50,6 +57,7 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
 }
 
 async fn save(file: &Path, target: &Target) -> anyhow::Result<u64> {
+    ensure!(file.is_file() || !file.exists(), "it is not a regular file");
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Only its owner can read it, as suits a file of stored responses.
     let mut partial = tempfile::NamedTempFile::new_in(folder)?;

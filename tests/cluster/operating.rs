@@ -203,6 +203,8 @@ async fn a_backup_restores_into_a_new_cluster() {
     let follower = (old.leader().await + 1) % 3;
     succeeds(old.verb(follower, &["snapshot", "save"]).arg(&backup)).await;
 
+    fails(old.verb(follower, &["snapshot", "save"]).arg(&here), &["not a regular file"]).await;
+
     let mut damaged = fs::read(&backup).unwrap();
     let middle = damaged.len() / 2;
     damaged[middle] ^= 1;

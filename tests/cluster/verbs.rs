@@ -146,6 +146,7 @@ async fn every_metric_that_an_alert_reads_is_exported() {
 async fn every_verb_has_examples_and_completions() {
     let here = std::path::Path::new(".");
     let completions = succeeds(&mut onceward(here, &["completions", "bash"])).await;
+    assert!(succeeds(&mut onceward(here, &["keys", "settle", "--help"])).await.contains("settle ID --release"));
     for verb in ["dev", "serve", "check", "status", "keys", "member", "leader", "snapshot", "demo", "completions"] {
         let help = succeeds(&mut onceward(here, &[verb, "--help"])).await;
         assert!(
