@@ -10,6 +10,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -36,6 +37,9 @@ struct Shared {
     state: Mutex<State>,
     segment_bytes: u64,
     syncs: Timing,
+    /// What the last read left of its frame. A start-up replays 64 entries at a time, and a frame that was written
+    /// while catching up holds thousands.
+    unread: Mutex<Option<(u64, IntoIter<Entry>)>>,
 }
 
 struct State {
@@ -83,7 +87,7 @@ impl Log {
         let (next_frame, committed, unwritten) = (files.end().0, index.committed, vec![0; frame::STAMP]);
         let state =
             State { index, unwritten, next_frame, waiting: Vec::new(), committed, is_writing: false, failure: None };
-        Ok(Self(Arc::new(Shared { files, state: Mutex::new(state), segment_bytes, syncs })))
+        Ok(Self(Arc::new(Shared { files, state: Mutex::new(state), segment_bytes, syncs, unread: Mutex::default() })))
     }
 
     pub fn has_entries(&self) -> bool {
@@ -196,20 +200,32 @@ impl Shared {
     fn read(&self, places: &[Place]) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::with_capacity(places.len());
         for places in places.chunk_by(|one, next| one.frame == next.frame) {
-            let before = entries.len();
-            self.files.read(places[0].frame, |change| {
-                // A frame may also hold entries that were truncated since.
-                if let Change::Append(entry) = change
-                    && places.get(entries.len() - before).is_some_and(|place| place.id == entry.log_id)
-                {
-                    entries.push(entry);
-                }
-            })?;
+            let (before, mut rest) = (entries.len(), self.entries_from(&places[0])?);
+            // A frame may also hold entries that were truncated since.
+            entries.extend(places.iter().map_while(|place| rest.find(|entry| entry.log_id == place.id)));
+            *self.unread.lock() = (rest.len() > 0).then_some((places[0].frame, rest));
             if entries.len() - before < places.len() {
                 entries.clear();
             }
         }
         Ok(entries)
+    }
+
+    /// The entries of this place's frame, from that place or earlier.
+    fn entries_from(&self, place: &Place) -> io::Result<IntoIter<Entry>> {
+        if let Some((frame, rest)) = self.unread.lock().take()
+            && frame == place.frame
+            && rest.as_slice().first().is_some_and(|next| next.log_id == place.id)
+        {
+            return Ok(rest);
+        }
+        let mut entries = Vec::new();
+        self.files.read(place.frame, |change| {
+            if let Change::Append(entry) = change {
+                entries.push(entry);
+            }
+        })?;
+        Ok(entries.into_iter())
     }
 }
 

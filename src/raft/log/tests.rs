@@ -154,3 +154,18 @@ async fn a_missing_file_is_refused() {
     let lost = Log::open(empty.dir.blocking_folder(), false, 1, Timing::default());
     assert!(lost.is_err());
 }
+
+#[tokio::test]
+async fn a_frame_that_is_replayed_in_pieces_is_read_once() {
+    let (disk, entries) = (Disk::new(1 << 20), Vec::from_iter((0..200).map(|index| entry(1, index, b"paid"))));
+    let mut log = disk.open().unwrap();
+    log.blocking_append(entries.clone()).await.unwrap();
+    // These push the others out of the cache.
+    log.blocking_append((200..220).map(|index| entry(1, index, &[7; 250_000]))).await.unwrap();
+    assert_eq!(log.try_get_log_entries(100..110).await.unwrap(), entries[100..110]);
+    assert_eq!(log.try_get_log_entries(..64).await.unwrap(), entries[..64]);
+    fs::write(&disk.segments()[0], []).unwrap();
+    assert_eq!(log.try_get_log_entries(64..128).await.unwrap(), entries[64..128]);
+    assert_eq!(log.try_get_log_entries(128..200).await.unwrap(), entries[128..]);
+    assert!(log.try_get_log_entries(..64).await.is_err(), "the entries did not come from the file");
+}
