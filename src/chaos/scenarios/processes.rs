@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use super::Scenario;
@@ -33,14 +34,17 @@ pub fn all() -> Vec<Scenario> {
 }
 
 async fn kill_majority(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    // A leader takes only two entries that it can't commit. With the crowd away, the claim below is one of them.
+    stage.traffic.hush().await?;
     let finished = stage.aim("it is finished before the quorum is lost");
     stage.finish(finished, leader).await?;
     stage.kill(&others(leader), ", a majority").await;
-    let refused = stage.expect_no_quorum(leader, "without a quorum a new key is refused, and does not run").await?;
+    let refusal = stage.expect_no_quorum(leader, "without a quorum a new key is refused, and does not run");
+    let refused = tokio::join!(refusal, stage.linger().map(|()| stage.traffic.let_in())).0?;
     stage.recorder.expect(stage.send(finished, leader).await?.is_replay(), "without a quorum a result still replays");
     stage.recorder.expect(stage.cluster.nodes[leader].passes("/readyz", PATIENCE).await, "and the node stays ready");
-    // The refused claim is in the survivor's log, and commits now.
-    stage.mend().await?;
+    // With only one node back, the survivor's log must win, and so the refused claim commits.
+    stage.cluster.nodes[others(leader)[0]].revive().await?;
     stage.finish(refused, leader).await?;
     stage.recorder.expect(stage.attempts(refused) == [1], "a refused claim that commits late is withdrawn");
     Ok(())
