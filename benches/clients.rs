@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use onceward::{ClaimOptions, Claimed, Fingerprint, Key, Store, StoredResponse};
+use onceward::{Caller, ClaimOptions, Claimed, Fingerprint, Key, Store, StoredResponse};
 use serde::Deserialize;
 use tokio::net::TcpStream;
 
@@ -16,6 +16,9 @@ use crate::load::{Client, FINGERPRINT, RESPONSE};
 #[derive(Clone)]
 pub struct Handle {
     store: Store,
+    /// Hashed once, as the peers are given theirs.
+    caller: Caller,
+    fingerprint: Fingerprint,
     body: Bytes,
     options: ClaimOptions,
 }
@@ -26,7 +29,16 @@ impl Handle {
     }
 
     pub fn with_body(store: &Store, count: usize, len: usize) -> Vec<Self> {
-        vec![Self { store: store.clone(), body: vec![b'r'; len].into(), options: ClaimOptions::default() }; count]
+        vec![
+            Self {
+                store: store.clone(),
+                caller: Caller::new("bench"),
+                fingerprint: Fingerprint::of(FINGERPRINT),
+                body: vec![b'r'; len].into(),
+                options: ClaimOptions::default()
+            };
+            count
+        ]
     }
 
     pub fn on_terms(self, options: ClaimOptions) -> Self {
@@ -34,7 +46,7 @@ impl Handle {
     }
 
     async fn claim(&self, key: &str) -> Result<Claimed> {
-        Ok(self.store.claim(Key::new("bench", key)?, Fingerprint::of(FINGERPRINT), &self.options).await?)
+        Ok(self.store.claim(Key::new(self.caller, key)?, self.fingerprint, &self.options).await?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The gateway beside nginx as a plain proxy. Both stand before the same nginx, under wrk.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,8 +29,10 @@ impl Nginx {
         let (dir, address) = (tempfile::tempdir()?, free_addresses(1)?.remove(0));
         let temporary =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        // As root nginx would run as the group `nobody`, which Debian lacks.
+        let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
         let config = format!(
-            "daemon off; pid nginx.pid; worker_processes {workers}; worker_rlimit_nofile 40000;
+            "daemon off; pid nginx.pid; worker_processes {workers}; {user}
              events {{ worker_connections 30000; }}
              http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; {} {http}
                      server {{ listen {address} backlog=4096 reuseport; location / {{ {location} }} }} }}",
@@ -38,7 +40,7 @@ impl Nginx {
         );
         std::fs::write(dir.path().join("nginx.conf"), config)?;
         let mut nginx = Command::new(program);
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path()).stderr(Stdio::null());
+        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
         let process = Process::spawn(&mut nginx)?.stop_with(Signal::TERM);
         eventually(async || connect(&address).await).await?;
         Ok(Some(Self { address, _process: process, _dir: dir }))

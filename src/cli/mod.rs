@@ -120,7 +120,10 @@ pub fn main() -> ExitCode {
     if cli.supervised {
         process::exit_with_parent();
     }
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    // One core is left to the node's own thread. Workers that outnumber the free cores only pass work back and forth.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(cli.verb.run());
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();

@@ -5,10 +5,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::runtime::Handle;
 
 use crate::raft::host::{File, Folder};
+
+const UNCACHE_EVERY: u64 = 512 << 10;
 
 /// A data directory that this process has locked, until the value is dropped.
 pub(crate) struct DataDir {
@@ -91,7 +95,7 @@ impl Folder for Directory {
 
     fn open(&self, name: &str, create: bool) -> io::Result<Arc<dyn File>> {
         let path = self.path.join(name);
-        Ok(Arc::new(OpenFile { file: open(&path, create)?, path }))
+        Ok(Arc::new(OpenFile { file: open(&path, create)?, path, last_write: 0.into(), uncached: 0.into() }))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -118,11 +122,35 @@ impl Folder for Directory {
             None => job(),
         }
     }
+
+    fn run_brief(&self, job: Box<dyn FnOnce() + Send>) {
+        job();
+    }
 }
 
 struct OpenFile {
     file: fs::File,
     path: PathBuf,
+    /// Where the latest write began.
+    last_write: AtomicU64,
+    /// The page cache has been told to drop everything before this offset.
+    uncached: AtomicU64,
+}
+
+impl OpenFile {
+    /// What is written is seldom read again, and filling the page cache with it costs more than the writes do.
+    /// An `end` of zero is the end of the file.
+    fn uncache(&self, end: u64) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(&self.file, 0, end.try_into().ok(), rustix::fs::Advice::DontNeed);
+        self.uncached.store(end, Relaxed);
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        self.uncache(0);
+    }
 }
 
 impl File for OpenFile {
@@ -139,10 +167,16 @@ impl File for OpenFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.last_write.store(offset, Relaxed);
         self.file.write_all_at(bytes, offset).map_err(failed("write", &self.path))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data().map_err(failed("sync", &self.path))
+        self.file.sync_data().map_err(failed("sync", &self.path))?;
+        let last_write = self.last_write.load(Relaxed);
+        if last_write >= self.uncached.load(Relaxed) + UNCACHE_EVERY {
+            self.uncache(last_write);
+        }
+        Ok(())
     }
 }

@@ -70,9 +70,16 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn start(address: SocketAddr, limits: LimitSettings, current: Current) -> Result<Self, ConfigError> {
+    pub(super) fn bind(address: SocketAddr) -> Result<(SocketAddr, TcpListener), ConfigError> {
         let bound = socket::bind("gateway", address).and_then(|listener| Ok((listener.local_addr()?, listener)));
-        let (address, listener) = bound.map_err(|error| ConfigError(error.to_string()))?;
+        bound.map_err(|error| ConfigError(error.to_string()))
+    }
+
+    pub(super) fn start(
+        (address, listener): (SocketAddr, TcpListener),
+        limits: LimitSettings,
+        current: Current,
+    ) -> Self {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(limits.header_timeout);
         http.http1().max_buf_size(LARGEST_HEAD).writev(false);
@@ -82,7 +89,7 @@ impl Listener {
         let (open, tasks, draining) = (AtomicUsize::new(0), TaskTracker::new(), closed.child_token());
         let shared = Arc::new(Shared { current, limits, http, open, tasks, draining, closed });
         shared.tasks.spawn(shared.draining.clone().run_until_cancelled_owned(accept(listener, shared.clone())));
-        Ok(Self { address, shared })
+        Self { address, shared }
     }
 
     pub(super) fn limits(&self) -> LimitSettings {

@@ -61,9 +61,11 @@ impl Gateway {
     /// An OpenAPI URL that is down is retried in the background. Until it loads, a write without a key gets 503,
     /// unless a configured route gives its level.
     pub async fn start(settings: GatewaySettings, store: Store) -> Result<Self, ConfigError> {
+        // Bound first, so that a client who comes while the routes load waits instead of being refused.
+        let bound = Listener::bind(settings.listen)?;
         let stack = Stack::load(&settings, IfDown::Retry, |rules| IdempotencyLayer::new(store, rules)).await?;
         let current = Arc::new(RwLock::new(Arc::new(stack)));
-        let listener = Listener::start(settings.listen, settings.limits, current.clone())?;
+        let listener = Listener::start(bound, settings.limits, current.clone());
         Ok(Self { current, listener })
     }
 

@@ -27,6 +27,8 @@ use crate::store::QUORUM_TIMEOUT;
 const SHARDS: usize = 4;
 /// How many batches may be on their way. Commands that come meanwhile make the next one larger.
 const MAX_FLIGHTS: usize = 2;
+/// A batch leaves beside another only if it is this large, since an entry costs as much as dozens of commands.
+const WORTH_A_FLIGHT: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 const DEADLINE_CHECK: Duration = Duration::from_millis(100);
 
@@ -67,7 +69,7 @@ pub(super) struct Queue {
 impl Queue {
     pub fn push(&self, pending: Pending) {
         let mut queue = self.pending.borrow_mut();
-        if queue.is_empty() {
+        if queue.is_empty() || queue.len() + 1 == WORTH_A_FLIGHT {
             self.has_work.notify_one();
         }
         queue.push_back(pending);
@@ -161,7 +163,7 @@ impl Batcher {
         loop {
             while let Some(leader) = leader
                 && self.flights.len() < MAX_FLIGHTS
-                && !queue.pending.borrow().is_empty()
+                && queue.pending.borrow().len() >= if self.flights.is_empty() { 1 } else { WORTH_A_FLIGHT }
             {
                 number += 1;
                 let (core, batch) = (self.core.clone(), queue.take_batch());

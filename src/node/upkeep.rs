@@ -34,6 +34,7 @@ pub(super) async fn follow_leadership(core: Arc<Core>) {
                 .filter(|leader| *leader == vote.node_id)
                 .map(|leader| Leadership { leader, term: vote.term })
         };
+        core.peers.log.set_following(now.is_some_and(|now| now.leader != core.id()));
         if core.leadership.send_if_modified(|known| std::mem::replace(known, now) != now)
             && let Some(leader) = now.and_then(|now| core.address_of(now.leader))
         {

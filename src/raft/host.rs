@@ -25,6 +25,10 @@ pub(crate) trait Folder: Send + Sync + 'static {
     fn path(&self, name: &str) -> String;
     /// Runs blocking work away from the node's thread.
     fn spawn(&self, job: Box<dyn FnOnce() + Send>);
+    /// Runs blocking work that should take little longer than waking a thread would. It may do so at once.
+    fn run_brief(&self, job: Box<dyn FnOnce() + Send>) {
+        self.spawn(job);
+    }
 }
 
 pub(crate) trait File: Send + Sync + 'static {

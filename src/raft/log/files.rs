@@ -14,8 +14,8 @@ use crate::wire::codec;
 
 /// Small frames are written over zeros, this many at a time, so that their sync doesn't also have to commit a
 /// new file size. For large frames the zeros would cost more than they save.
-const ZEROS_AHEAD: u64 = 256 << 10;
-const SMALL_FRAME: usize = 8 << 10;
+const ZEROS_AHEAD: u64 = 512 << 10;
+const SMALL_FRAME: usize = 32 << 10;
 
 struct Segment {
     first: u64,

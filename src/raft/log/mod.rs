@@ -10,6 +10,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Duration;
 use std::vec::IntoIter;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -28,6 +29,10 @@ use crate::metrics::Timing;
 const PAYLOAD: u64 = 1 << 20;
 /// With more than this waiting for the disk, Raft waits too.
 const MAX_UNWRITTEN: usize = 64 << 20;
+
+/// A follower writes a frame this small on the node's own thread, while syncs are this fast.
+const BRIEF_FRAME: usize = 1 << 10;
+const BRIEF_SYNC: Duration = Duration::from_micros(500);
 
 #[derive(Clone)]
 pub(crate) struct Log(Arc<Shared>);
@@ -51,6 +56,8 @@ struct State {
     /// The commit point as the files have it. It rides along with the next frame, and needs no sync of its own.
     committed: Option<LogId>,
     is_writing: bool,
+    is_following: bool,
+    last_sync: Duration,
     /// After a failed write or sync nothing is known about the file, so nothing more is written.
     failure: Option<(io::ErrorKind, String)>,
 }
@@ -85,8 +92,17 @@ impl Log {
         // With a snapshot on its way in, the commit point can be ahead of the entries.
         index.committed = index.committed.filter(|committed| Some(committed.index) <= index.last().index());
         let (next_frame, committed, unwritten) = (files.end().0, index.committed, vec![0; frame::STAMP]);
-        let state =
-            State { index, unwritten, next_frame, waiting: Vec::new(), committed, is_writing: false, failure: None };
+        let state = State {
+            index,
+            unwritten,
+            next_frame,
+            waiting: Vec::new(),
+            committed,
+            is_writing: false,
+            is_following: false,
+            last_sync: Duration::MAX,
+            failure: None,
+        };
         Ok(Self(Arc::new(Shared { files, state: Mutex::new(state), segment_bytes, syncs, unread: Mutex::default() })))
     }
 
@@ -107,6 +123,11 @@ impl Log {
         self.0.state.lock().index.bytes_from(index)
     }
 
+    /// A leader never waits for its disk, since it has entries to send meanwhile.
+    pub fn set_following(&self, is_following: bool) {
+        self.0.state.lock().is_following = is_following;
+    }
+
     /// Returns once everything so far is synced.
     pub async fn flush(&self) -> io::Result<()> {
         let (reply, result) = oneshot::channel();
@@ -121,11 +142,14 @@ impl Log {
 
     fn write_for(&self, waiter: Waiter) {
         let mut state = self.0.state.lock();
+        let is_brief = state.is_following && state.last_sync < BRIEF_SYNC && state.unwritten.len() < BRIEF_FRAME;
+        let is_brief = is_brief && matches!(waiter, Waiter::Raft(_));
         state.waiting.push(waiter);
         if !std::mem::replace(&mut state.is_writing, true) {
             drop(state);
-            let shared = self.0.clone();
-            self.0.files.folder.spawn(Box::new(move || shared.write_all()));
+            let (shared, folder) = (self.0.clone(), &self.0.files.folder);
+            let job = Box::new(move || shared.write_all());
+            if is_brief { folder.run_brief(job) } else { folder.spawn(job) }
         }
     }
 
@@ -172,7 +196,10 @@ impl Shared {
             let written = usable.and_then(|()| self.write(&mut buffer, is_full, oldest_needed));
             let mut state = self.state.lock();
             match written {
-                Ok(()) => state.index.trim_cache(frame + 1),
+                Ok(took) => {
+                    state.last_sync = took;
+                    state.index.trim_cache(frame + 1);
+                }
                 Err(error) => state.failure = Some((error.kind(), error.to_string())),
             }
             let results: Vec<_> = waiting.into_iter().map(|waiter| (waiter, state.result())).collect();
@@ -186,14 +213,16 @@ impl Shared {
         }
     }
 
-    fn write(&self, buffer: &mut Vec<u8>, is_full: bool, oldest_needed: u64) -> io::Result<()> {
+    /// Says how long the frame took.
+    fn write(&self, buffer: &mut Vec<u8>, is_full: bool, oldest_needed: u64) -> io::Result<Duration> {
         if is_full {
             self.files.rotate()?;
         }
         let began = Instant::now();
         self.files.write(buffer)?;
-        self.syncs.observe(began.elapsed());
-        self.files.drop_before(oldest_needed)
+        let took = began.elapsed();
+        self.syncs.observe(took);
+        self.files.drop_before(oldest_needed).map(|()| took)
     }
 
     /// Reads the entries at these places, but for any at the start that were purged meanwhile.

@@ -28,7 +28,7 @@ const MANIFEST: &str = "manifest";
 /// The manifest of a restored backup, until a cluster has formed from it.
 const SEED: &str = "restored";
 /// Syncing as it goes keeps the backlog short that one of the log's syncs could have to wait behind.
-const SYNC_EVERY: usize = 4 << 20;
+const SYNC_EVERY: usize = 2 << 20;
 
 /// Every method that touches the disk blocks.
 pub(crate) struct Snapshots {
