@@ -12,7 +12,6 @@ use crate::load::{self, Figure, Work};
 use crate::process::disk_use;
 use crate::store::overhead;
 
-const KEYS: u64 = 10_000_000;
 const STEP: Duration = Duration::from_secs(5);
 
 pub async fn run() -> Result<()> {
@@ -38,19 +37,22 @@ async fn large() -> Result<()> {
     let mut cluster = Cluster::start(3, Options::default()).await?;
     let (store, leader, term) = (cluster.store().await?, cluster.leader().await?, cluster.term().await?);
     let (empty, mut keys) = (cluster.process(leader)?.resident()?, 0);
-    while keys < KEYS {
-        cycles(Handle::callers(&store, 512), STEP).await?.show(&format!("from {keys} keys"));
+    while keys < load::setting("KEYS", 10_000_000) {
+        cycles(Handle::callers(&store, 512), 2 * STEP).await?.show(&format!("from {keys} keys"));
         keys = count(&cluster, leader, "completed").await?;
     }
-    let full = cluster.process(leader)?.resident()?;
-    overhead("Onceward", full - empty, keys);
+    overhead("Onceward", cluster.process(leader)?.resident()? - empty, keys);
     let used = cluster.status(leader).await?["memory"]["used"].as_u64().context("no figure")?;
     println!("{} on disk for {} of live data", ByteSize(disk_use(&cluster.data_dir(leader))), ByteSize(used));
 
-    cycles(brief(&store, Duration::from_secs(2)), 4 * STEP).await?.show("full, with every new key expiring after 2 s");
-    tokio::time::sleep(STEP).await;
-    let (growth, markers) = (cluster.process(leader)?.resident()? - full, count(&cluster, leader, "expired").await?);
-    println!("{} resident bytes a marker, over {markers} markers", growth / markers);
+    // Markers are measured between two moments of a steady state, so that the keys not yet expired cancel out.
+    let sample = async || anyhow::Ok((cluster.process(leader)?.resident()?, count(&cluster, leader, "expired").await?));
+    cycles(brief(&store, Duration::from_secs(2)), STEP).await?;
+    let before = sample().await?;
+    cycles(brief(&store, Duration::from_secs(2)), 6 * STEP).await?.show("full, with every new key expiring after 2 s");
+    let after = sample().await?;
+    let markers = after.1 - before.1;
+    println!("{} resident bytes a marker, over {markers} markers", after.0.saturating_sub(before.0) / markers);
     println!("{} elections under load", cluster.term().await? - term);
 
     let follower = (leader + 1) % 3;

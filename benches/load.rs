@@ -11,7 +11,11 @@ pub const WARM_UP: Duration = Duration::from_secs(1);
 
 /// How long each figure is measured for: `$SECONDS_EACH`, or 4.
 pub fn span() -> Duration {
-    Duration::from_secs(std::env::var("SECONDS_EACH").ok().and_then(|it| it.parse().ok()).unwrap_or(4))
+    Duration::from_secs(setting("SECONDS_EACH", 4))
+}
+
+pub fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).ok().and_then(|number| number.parse().ok()).unwrap_or(default)
 }
 
 pub trait Client: 'static {

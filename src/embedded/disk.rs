@@ -13,6 +13,7 @@ use tokio::runtime::Handle;
 use crate::raft::host::{File, Folder};
 
 const UNCACHE_EVERY: u64 = 512 << 10;
+const READ_AHEAD: u64 = 8 << 20;
 
 /// A data directory that this process has locked, until the value is dropped.
 pub(crate) struct DataDir {
@@ -95,7 +96,13 @@ impl Folder for Directory {
 
     fn open(&self, name: &str, create: bool) -> io::Result<Arc<dyn File>> {
         let path = self.path.join(name);
-        Ok(Arc::new(OpenFile { file: open(&path, create)?, path, last_write: 0.into(), uncached: 0.into() }))
+        Ok(Arc::new(OpenFile {
+            file: open(&path, create)?,
+            path,
+            last_write: 0.into(),
+            uncached: 0.into(),
+            read_ahead: 0.into(),
+        }))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -135,6 +142,8 @@ struct OpenFile {
     last_write: AtomicU64,
     /// The page cache has been told to drop everything before this offset.
     uncached: AtomicU64,
+    /// Where a read last asked for more to be fetched.
+    read_ahead: AtomicU64,
 }
 
 impl OpenFile {
@@ -163,6 +172,16 @@ impl File for OpenFile {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        // Long reads go from start to end. The disk works ahead of them, and their pages are used again.
+        #[cfg(target_os = "linux")]
+        if offset >= self.read_ahead.load(Relaxed) + READ_AHEAD / 4 {
+            self.read_ahead.store(offset, Relaxed);
+            self.uncache(offset);
+            for start in (offset..offset + READ_AHEAD).step_by(UNCACHE_EVERY as usize) {
+                let _ =
+                    rustix::fs::fadvise(&self.file, start, UNCACHE_EVERY.try_into().ok(), rustix::fs::Advice::WillNeed);
+            }
+        }
         self.file.read_exact_at(bytes, offset).map_err(failed("read", &self.path))
     }
 

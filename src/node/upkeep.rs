@@ -95,11 +95,14 @@ impl Compaction {
         // The log reaches one snapshot further back than it must, so that a short absence needs no transfer.
         if self.previous > purged {
             let members = core.overview().map(|overview| overview.members).unwrap_or_default();
-            let needs = members.into_values().filter(|it| {
-                after(it.matched) <= unit * if it.is_reachable { KEPT_FOR_PRESENT } else { KEPT_FOR_ABSENT }
-                    && (it.is_reachable || it.matched >= purged)
+            let needs = members.into_iter().filter(|(id, it)| {
+                if it.is_reachable || core.peers.is_installing(*id) {
+                    after(it.matched) <= unit * KEPT_FOR_PRESENT
+                } else {
+                    after(it.matched) <= unit * KEPT_FOR_ABSENT && it.matched >= purged
+                }
             });
-            let upto = needs.map(|progress| progress.matched).fold(self.previous, Option::min);
+            let upto = needs.map(|(_, progress)| progress.matched).fold(self.previous, Option::min);
             // A member with no entries at all is better served by the snapshot.
             if let Some(upto) = upto.or(self.previous.filter(|_| purged.is_none())).filter(|upto| Some(*upto) > purged)
             {

@@ -96,10 +96,14 @@ impl Client {
             let chunk;
             (chunk, archive) = archive.next().await?;
             let chunk = Bytes::from(chunk);
+            self.peers.expect_silence(self.id, CHUNK_TIMEOUT);
             timeout(CHUNK_TIMEOUT, write_message(&mut io, &chunk)).await??;
             if chunk.is_empty() {
-                let loading = Duration::from_secs(archive.len / SLOWEST_LOAD);
-                return timeout(CHUNK_TIMEOUT + loading, read_message(&mut io)).await?;
+                let loading = CHUNK_TIMEOUT + Duration::from_secs(archive.len / SLOWEST_LOAD);
+                self.peers.expect_silence(self.id, loading);
+                let response = timeout(loading, read_message(&mut io)).await;
+                self.peers.expect_silence(self.id, self.peers.patience * 3);
+                return response?;
             }
         }
     }

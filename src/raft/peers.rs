@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::host::Net;
 use super::identity::Identity;
@@ -48,6 +48,8 @@ pub(crate) struct Known {
     met: BTreeMap<NodeId, (String, u64)>,
     /// Why each node that can't be reached can't, so that the log says so once.
     troubles: BTreeMap<NodeId, String>,
+    /// Until when each node counts as taking in a snapshot.
+    installing: BTreeMap<NodeId, Instant>,
 }
 
 impl Peers {
@@ -133,11 +135,22 @@ impl Peers {
         answer(&link, pending, wait).await
     }
 
+    /// Notes that a node is busy with a snapshot, for this long from now.
+    pub fn expect_silence(&self, id: NodeId, span: Duration) {
+        self.known.lock().installing.insert(id, Instant::now() + span);
+    }
+
+    /// Such a node answers no heartbeat, and yet is about to need all the log since that snapshot.
+    pub fn is_installing(&self, id: NodeId) -> bool {
+        self.known.lock().installing.get(&id).is_some_and(|until| Instant::now() < *until)
+    }
+
     /// Closes the links to all but these.
     pub fn forget_all_but(&self, is_member: impl Fn(NodeId) -> bool) {
         let mut known = self.known.lock();
         known.links.retain(|(id, _), _| is_member(*id));
         known.troubles.retain(|id, _| is_member(*id));
+        known.installing.retain(|id, _| is_member(*id));
     }
 }
 

@@ -14,8 +14,9 @@ use crate::record::{CallerTag, Fence, Fingerprint, Finished, KeyId, Millis, Spac
 /// Many small shards keep each resize short.
 const SHARD_BITS: u32 = 10;
 
-/// A record starts within this many bytes of its block's start.
-pub(super) const BLOCK: usize = 1 << 16;
+/// A record starts within this many bytes of its block's start. Blocks of 64 KiB would waste an eighth of each of
+/// the allocator's pages.
+pub(super) const BLOCK: usize = 56 << 10;
 
 /// Means something only on this node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
