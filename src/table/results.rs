@@ -11,8 +11,8 @@ use integer_encoding::VarInt;
 use super::ShelfId;
 use crate::record::{CallerTag, Fence, Fingerprint, Finished, KeyId, Millis, Space, StoredResponse, Time};
 
-/// Many small shards keep each resize short.
-const SHARD_BITS: u32 = 10;
+/// More shards would shorten each resize, but the allocator gives a small table's memory back far less readily.
+const SHARDS: usize = 64;
 
 /// A record starts within this many bytes of its block's start. Blocks of 64 KiB would waste an eighth of each of
 /// the allocator's pages.
@@ -50,7 +50,7 @@ pub(super) struct Results {
 impl Default for Results {
     fn default() -> Self {
         Self {
-            index: DashMap::with_hasher_and_shard_amount(Staggered::default(), 1 << SHARD_BITS),
+            index: DashMap::with_hasher_and_shard_amount(Staggered::default(), SHARDS),
             blocks: DashMap::with_hasher_and_shard_amount(RandomState::default(), 64),
         }
     }
