@@ -72,6 +72,7 @@ impl Net for TlsNet {
         })
     }
 
+    #[expect(clippy::async_yields_async, reason = "the caller runs the handshake in a task of its own")]
     fn accept(&self) -> BoxFuture<'_, Handshake> {
         Box::pin(async move {
             let Some(listener) = self.listener.lock().clone() else { return std::future::pending().await };
