@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     for part in parts {
         match part.as_str() {
             "store" => store::compare(&mut report).await?,
-            "alone" => drop(store::onceward().await?),
+            "alone" => _ = store::onceward().await?,
             "gateway" => gateway::compare(&mut report).await?,
             "shapes" => {
                 shapes::run().await?;
