@@ -3,6 +3,8 @@
 //! Everything here is pure: the rule takes a record, a command, the store's totals and the time, and returns the
 //! new record and an outcome. Every replica runs it on the same log, so it may not do I/O or read a clock.
 
+#![deny(clippy::disallowed_types)]
+
 mod command;
 mod ids;
 mod outcome;

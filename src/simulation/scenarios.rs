@@ -135,3 +135,38 @@ fn a_learner_that_loses_its_place_to_a_dead_incarnation_asks_again() {
     };
     assert_clean(&simulate(0, |plan| plan.size = 3, story));
 }
+
+#[test]
+fn the_log_is_kept_for_a_node_that_falls_silent_while_it_takes_in_a_snapshot() {
+    let story = async |clients: &Rc<Clients>| {
+        let cluster = &clients.cluster;
+        story::await_whole(cluster).await;
+        let (wiped, leader) = (follower(cluster), cluster.leader().unwrap().node().unwrap());
+        let marks = || leader.core.inspect(|raft| (raft.purged, raft.snapshot));
+        let write = async |keys: std::ops::Range<u64>| {
+            for key in keys {
+                clients.send(&clients::claim(key, 1, HOUR, HOUR, 0), Some(leader.clone())).await;
+                pass(20).await;
+            }
+        };
+        write(0..100).await;
+        cluster.wipe(&wiped, 0);
+        wiped.disk.lock().is_slow = true;
+        assert!(until(PATIENCE, || wiped.node().is_some_and(|it| leader.core.peers.is_installing(it.core.id()))).await);
+
+        let (purged, snapshot) = marks();
+        let silence = faults::cut(cluster, faults::routes(cluster, |from, _| from == wiped.name), 5000);
+        let traffic = async {
+            write(100..200).await;
+            assert!(marks().1 > snapshot, "there was too little traffic for a snapshot");
+            assert_eq!(marks().0, purged);
+        };
+        futures_util::join!(silence, traffic);
+        story::await_whole(cluster).await;
+    };
+    assert_clean(&simulate(
+        0,
+        |plan| (plan.size, plan.has_slow_disks, plan.snapshot_bytes) = (3, false, 8 << 10),
+        story,
+    ));
+}

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::PathBuf;
 
-use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::storage::RaftLogStorageExt;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::{EntryPayload, RaftLogReader};
 use tempfile::TempDir;
 
 use super::frame::SECTOR;
 use super::*;
 use crate::embedded::DataDir;
-use crate::raft::NodeId;
+use crate::raft::{NodeId, Vote};
 use crate::record::{Action, Batch, Command, Fence, KeyId, Nonce, StoredResponse, Token};
 
 struct Disk {
