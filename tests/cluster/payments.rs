@@ -102,6 +102,8 @@ async fn a_lagging_node_catches_up_by_snapshot_and_all_restart_from_one() {
     let load = Load::start(&cluster).await;
     let status = async |cluster: &Cluster, i| cluster.api(i).get("/v1/status").await.unwrap();
     let payments = status(&cluster, 2).await["applied"].as_u64();
+    // The leader keeps the log from where an absent member left off.
+    until("n3 is past them", async || (status(&cluster, 2).await["applied"].as_u64() > payments).then_some(())).await;
     cluster.stop(2).await;
     fs::remove_dir_all(cluster.path("n3")).unwrap();
 
