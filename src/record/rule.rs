@@ -71,7 +71,7 @@ pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -
             (Some(Record::Open(Open { claim: Some(claim), .. })), _) if !force && world.now < claim.lease_ends => {
                 Ok(in_flight(claim, world.now))
             }
-            (_, Some(response)) => complete(record, *token, response, world),
+            (_, Some(response)) => complete(record.map(|it| reprieved(it, world.now)), *token, response, world),
             (_, None) => release(record, *token, world),
         },
         Action::Lookup => {
@@ -180,6 +180,16 @@ fn complete(
     };
     let fits = world.space.fits(open.caller, response.as_bytes().len());
     Ok(done(Change::Finish(finished, if fits { response.clone() } else { response.without_body() })))
+}
+
+/// A key that was held past its retention gets another, or nobody could replay what it is settled with.
+fn reprieved(record: Record, now: Time) -> Record {
+    match record {
+        Record::Open(open) if open.expires <= now => {
+            Record::Open(Open { expires: now + (open.expires - open.first_used), ..open })
+        }
+        record => record,
+    }
 }
 
 fn release(record: Option<Record>, token: Token, world: &World) -> Result<Decision, Refusal> {

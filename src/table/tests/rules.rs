@@ -69,6 +69,20 @@ fn a_held_key_outlasts_its_retention_until_an_operator_settles_it() {
     assert_eq!(granted(store.claim(key, 2)).attempt, 1);
 }
 
+#[test]
+fn a_result_that_settles_a_key_past_its_retention_replays_for_another() {
+    let (store, key) = (Replica::new(), key("k"));
+    let ask = Ask { terms: Terms { on_unknown: OnUnknown::Hold, ..TERMS }, ..store.ask(key, "request", 1) };
+    let token = granted(store.send(key, Action::Claim(ask))).token;
+    store.wait(3 * TERMS.retention.0);
+    let response = StoredResponse::from_body("paid").ok();
+    assert_eq!(store.send(key, Action::Settle { token, response, force: false }), Outcome::Done);
+    store.wait(TERMS.retention.0 - 1);
+    assert_eq!(store.claim(key, 2), Outcome::Finished(token.fence));
+    store.wait(1);
+    assert_eq!(store.claim(key, 2), Refusal::Expired.into());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_replay_is_local_only_while_this_node_is_sure_that_the_key_has_not_expired() {
     let (store, key, request) = (Replica::new(), key("k"), Fingerprint::of("request"));
