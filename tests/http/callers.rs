@@ -15,6 +15,7 @@ cases! {
     nothing_starts_without_a_caller,
     an_auth_endpoint_names_the_caller_and_can_revoke,
     an_auth_endpoint_that_is_down_gets_503,
+    credentials_that_name_nobody_are_not_taken_for_anonymous,
 }
 
 const UNKNOWN: &str = "idempotency_caller_unknown";
@@ -27,7 +28,9 @@ async fn two_callers_share_nothing(front: Front) {
     bob.clone().await.ran(201);
     assert_ne!(rig.app.got("idempotency-id"), alices_id);
     assert_eq!(bob.await.replayed(201).json()["id"], 2);
-    assert_eq!(rig.post().await.replayed(201).json()["id"], 1);
+    for alice in ["Bearer alice", "bearer alice", "Bearer   alice"] {
+        assert_eq!(rig.post().with("authorization", alice).await.replayed(201).json()["id"], 1);
+    }
     rig.post().with("authorization", "Bearer carol").json("{}").await.ran(201);
 }
 
@@ -107,6 +110,7 @@ async fn nothing_starts_without_a_caller(front: Front) {
     assert_has(&Rig::try_start(front, settings.clone()).await.err().unwrap().to_string(), &choices);
     settings.caller.push(onceward::CallerSource::Header(http::header::AUTHORIZATION));
     assert_has(&Rig::try_start(front, settings).await.err().unwrap().to_string(), &choices);
+    assert_has(&Rig::refusal(front, "tenant = 'Authorization'").await, &["tenant", "run twice"]);
     assert_has(&Rig::refusal(front, "caller = 'jwt'").await, &["`jwt` settings"]);
     assert_has(&Rig::refusal(front, "route = [{ path = '/a', caller = 'auth-url' }]").await, &["route /a", "url"]);
 }
@@ -139,6 +143,13 @@ async fn an_auth_endpoint_names_the_caller_and_can_revoke(front: Front) {
 
     auth.will([("x-user", "bob")]);
     call.await.ran(201);
+}
+
+async fn credentials_that_name_nobody_are_not_taken_for_anonymous(front: Front) {
+    let settings = auth_url(serve(App::default().router()).await).replace("'auth-url'", "['auth-url', 'anonymous']");
+    let rig = Rig::start(front, &settings).await;
+    rig.post().await.refused(401, UNKNOWN).says("x-user");
+    rig.post().without("authorization").await.ran(201);
 }
 
 async fn an_auth_endpoint_that_is_down_gets_503(front: Front) {

@@ -94,6 +94,7 @@ async fn a_refreshed_token_is_the_same_caller(front: Front) {
 async fn a_bad_token_never_gets_a_replay(front: Front) {
     let (rig, signer) = (Rig::start(front, &config("'jwt', 'anonymous'", SECRET)).await, Signer::shared());
     signer.pay(&rig, json!({})).await.ran(201);
+    rig.post().with("authorization", "Basic YTpi").await.refused(401, "idempotency_caller_unknown").says("Bearer");
     let bad = [
         (json!({ "exp": now() - 2 }), "expired"),
         (json!({ "exp": null }), "`exp`"),

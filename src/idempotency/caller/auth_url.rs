@@ -44,6 +44,11 @@ impl AuthUrl {
         Ok(Self { endpoint: Endpoint::new(&settings.url, ca)?, identity })
     }
 
+    /// The headers that name the caller, for a message.
+    pub(super) fn headers(&self) -> String {
+        self.identity.iter().map(HeaderName::as_str).collect::<Vec<_>>().join(" or ")
+    }
+
     /// The caller's identity, or `None` if the endpoint lets the request in without naming anyone. Answers are not
     /// cached, so that a caller who is revoked gets no replay.
     pub(super) async fn ask(&self, request: &Parts) -> Result<Option<Vec<u8>>, Refusal> {

@@ -22,7 +22,7 @@ pub(super) use source::{Closure, Source};
 
 use self::auth_url::AuthUrl;
 use self::jwt::Jwt;
-use self::source::Kind;
+use self::source::{Kind, REFRESHED};
 use super::fingerprint::push_part;
 use super::headers::original_uri;
 use super::rules::Config;
@@ -53,6 +53,9 @@ impl Callers {
     pub(super) async fn new(config: &Config) -> Result<Self, ConfigError> {
         let tenant = config.tenant.iter().map(|name| setting::header_name(name)).collect::<Result<Vec<_>, _>>();
         let mut tenant = tenant.map_err(|error| ConfigError::at("tenant", error))?;
+        if tenant.contains(&AUTHORIZATION) {
+            return Err(ConfigError::at("tenant", format!("Authorization is refused: {REFRESHED}")));
+        }
         tenant.sort_by(|one, other| one.as_str().cmp(other.as_str()));
         tenant.dedup();
         let ca = config.ca.as_deref();
@@ -72,11 +75,8 @@ impl Callers {
                 push_part(&mut identity, &value);
             }
         }
-        if identity.is_empty() && !lists(sources, |kind| matches!(kind, Kind::Anonymous)) {
-            let names = sources.iter().map(|source| source.shown()).collect::<Vec<_>>().join(", or ");
-            return Err(
-                unknown(format!("A key belongs to its caller, and this request has none. Send {names}.")).into()
-            );
+        if identity.is_empty() {
+            self.check_anonymous(sources, request)?;
         }
         for name in &self.tenant {
             let value = match *name {
@@ -89,6 +89,25 @@ impl Callers {
             }
         }
         Ok(if identity.is_empty() { Caller::anonymous() } else { Caller::new(identity) })
+    }
+
+    /// Whether a request that no source identifies may go on as the one shared caller.
+    fn check_anonymous(&self, sources: &[Source], request: &Parts) -> Result<(), Problem> {
+        // The upstream may know who that is, and answer with what is only theirs.
+        if request.headers.contains_key(AUTHORIZATION) {
+            if let Some(endpoint) = self.auth_url.as_ref().filter(|_| lists(sources, |it| matches!(it, Kind::AuthUrl)))
+            {
+                return Err(unknown(format!("The auth endpoint's answer names no caller in {}.", endpoint.headers())));
+            }
+            if lists(sources, |kind| matches!(kind, Kind::Jwt)) {
+                return Err(unknown("The authorization header is not `Bearer` and a token."));
+            }
+        }
+        if lists(sources, |kind| matches!(kind, Kind::Anonymous)) {
+            return Ok(());
+        }
+        let names = sources.iter().map(|source| source.shown()).collect::<Vec<_>>().join(", or ");
+        Err(unknown(format!("A key belongs to its caller, and this request has none. Send {names}.")))
     }
 
     /// What one source says, if it is present in the request.
@@ -105,7 +124,7 @@ impl Callers {
             (Kind::Closure(find), ..) => only(find(request).into_iter(), || "The caller's id".into())?.map(Cow::Owned),
             (Kind::ApiKey, ..) => {
                 let is_jwts = |value| lists(all, |kind| matches!(kind, Kind::Jwt)) && jwt::is_jwt(value);
-                authorization(request)?.filter(|value| !is_jwts(value)).map(Cow::Borrowed)
+                authorization(request)?.filter(|value| !is_jwts(value)).map(usual_spelling)
             }
             (Kind::Jwt, Some(jwt), _) => {
                 let is_ours = |value| !lists(all, |kind| matches!(kind, Kind::ApiKey)) || jwt::is_jwt(value);
@@ -151,6 +170,19 @@ fn authorization(request: &Parts) -> Result<Option<&[u8]>, Problem> {
         }
         value => Ok(value),
     }
+}
+
+/// A scheme's letter case, and the spaces after it, mean nothing (RFC 9110, 11.4).
+fn usual_spelling(authorization: &[u8]) -> Cow<'_, [u8]> {
+    for scheme in [&b"Bearer "[..], b"Basic "] {
+        if let Some((start, rest)) = authorization.split_at_checked(scheme.len())
+            && start.eq_ignore_ascii_case(scheme)
+            && (start != scheme || rest.starts_with(b" "))
+        {
+            return [scheme, rest.trim_ascii_start()].concat().into();
+        }
+    }
+    authorization.into()
 }
 
 /// HTTP/2 puts the host in the URI.

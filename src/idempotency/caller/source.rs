@@ -22,6 +22,9 @@ const CHOICES: &str = "The choices are:
   anonymous    one shared caller, for requests that no other listed source identifies
   a closure    in the tower layer only: whatever the application's auth found";
 
+pub(super) const REFRESHED: &str =
+    "a token that is refreshed between retries would be a new caller, and the request would run twice";
+
 /// Where a caller's identity comes from. It parses from, and prints as, its name in the configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,9 +46,7 @@ pub enum CallerSource {
 impl CallerSource {
     fn checked(self) -> Result<Self, ConfigError> {
         if self == Self::Header(AUTHORIZATION) {
-            let why =
-                "a token that is refreshed between retries would be a new caller, and the request would run twice";
-            return Err(ConfigError(format!("the caller `header:authorization` is refused: {why}. {CHOICES}")));
+            return Err(ConfigError(format!("the caller `header:authorization` is refused: {REFRESHED}. {CHOICES}")));
         }
         Ok(self)
     }
