@@ -24,6 +24,7 @@ use crate::idempotency::outbound::{self, Connector, IDLE, causes};
 
 /// For this long after a failure to connect, the other upstreams are tried first.
 const SHUNNED: Duration = Duration::from_secs(5);
+const MOST_HEADERS: usize = 1000;
 
 pub(super) struct Pool {
     upstream: Upstream,
@@ -67,8 +68,7 @@ impl Pool {
     pub(super) async fn connect(&self) -> Option<SendRequest<Body>> {
         let opening = async {
             let stream = self.connector.clone().oneshot(self.upstream.0.clone()).await.map_err(|e| causes(&*e))?;
-            let handshake = http1::Builder::new().writev(false).handshake(stream).await;
-            let (sender, connection) = handshake.map_err(|error| causes(&error))?;
+            let (sender, connection) = forgiving().handshake(stream).await.map_err(|error| causes(&error))?;
             tokio::spawn(connection.with_upgrades());
             Ok(sender)
         };
@@ -82,6 +82,14 @@ impl Pool {
         }
         opened.ok()
     }
+}
+
+/// A response that is refused for its headers leaves a run that did its work to be run again.
+fn forgiving() -> http1::Builder {
+    let mut http = http1::Builder::new();
+    http.writev(false).max_headers(MOST_HEADERS).ignore_invalid_headers_in_responses(true);
+    http.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
+    http
 }
 
 async fn close_idle(pool: Weak<Pool>) {

@@ -44,6 +44,9 @@ impl Proxy {
         if settings.upstream.is_empty() {
             return Err(ConfigError("`upstream` is not set: give the API's URL, such as http://127.0.0.1:3000".into()));
         }
+        if let Some(upstream) = settings.upstream.iter().find(|upstream| upstream.is_at(settings.listen)) {
+            return Err(ConfigError(format!("the upstream {upstream} is the gateway itself; give the API's URL")));
+        }
         let pools = settings.upstream.iter().map(|upstream| Pool::new(upstream, settings)).collect::<Result<_, _>>()?;
         let (preserve_host, body_timeout) = (settings.preserve_host, settings.limits.body_timeout);
         Ok(Self(Arc::new(Upstreams { pools, turn: AtomicUsize::new(0), preserve_host, body_timeout })))
@@ -159,8 +162,13 @@ fn unanswered(error: &hyper::Error) -> Response<Body> {
     if let Some(clients_fault) = chain.find_map(|cause| cause.downcast_ref::<Problem>()) {
         return clients_fault.to_response();
     }
-    tracing::debug!("an upstream did not answer: {}", causes(error));
-    let detail = "The request was sent and no answer came, so it may have taken effect. Retry only with the same key.";
+    if error.is_parse() {
+        tracing::warn!("an upstream's answer can't be read as HTTP/1.1: {}", causes(error));
+    } else {
+        tracing::debug!("an upstream did not answer: {}", causes(error));
+    }
+    let detail = "The request was sent and no readable answer came, so it may have taken effect. \
+                  Retry a write only if it had an Idempotency-Key, and with the same one.";
     no_response(Code::UpstreamNoAnswer, detail)
 }
 

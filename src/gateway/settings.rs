@@ -1,7 +1,7 @@
 //! The gateway's settings, as they are written in a configuration file.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -176,6 +176,15 @@ impl Default for LimitSettings {
 /// One of the API's servers: an http or https URL with no path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream(pub(super) Uri);
+
+impl Upstream {
+    /// Whether it plainly names a listener on this machine.
+    pub(super) fn is_at(&self, listener: SocketAddr) -> bool {
+        let host = self.0.host().unwrap_or_default().trim_matches(['[', ']']).replace("localhost", "127.0.0.1");
+        let reaches = |ip: IpAddr| ip == listener.ip() || (ip.is_loopback() && listener.ip().is_unspecified());
+        self.0.port_u16() == Some(listener.port()) && host.parse().is_ok_and(reaches)
+    }
+}
 
 impl FromStr for Upstream {
     type Err = ConfigError;

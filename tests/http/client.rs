@@ -60,7 +60,8 @@ impl Call {
     /// Sends it with another body, and returns as soon as the response's head is in.
     pub async fn stream(self, body: Body) -> hyper::Result<Response<Incoming>> {
         let stream = TcpStream::connect(self.address).await.unwrap();
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let mut http = hyper::client::conn::http1::Builder::new();
+        let (mut sender, connection) = http.max_headers(1000).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection.with_upgrades());
         sender.send_request(self.request.map(|_| body)).await
     }

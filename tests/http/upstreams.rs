@@ -44,6 +44,21 @@ async fn a_request_without_an_answer_is_not_sent_again_and_stays_claimed() {
 }
 
 #[tokio::test]
+async fn an_answer_with_many_or_untidy_headers_is_stored() {
+    let (listener, address) = listen().await;
+    let rig = Rig::before(address, "").await;
+    let client = rig.post().spawn();
+    let many: String = (0..900).map(|n| format!("x-{n}: {n}\r\n")).collect();
+    let untidy = "Bad Name: x\r\nfolded: one\r\n two\r\ncontent-length : 2";
+    let mut connection = next_request(&listener).await;
+    connection.send(&format!("HTTP/1.1 201 Created\r\n{many}{untidy}\r\n\r\nok")).await;
+    client.await.unwrap().ran(201);
+    let replay = rig.post().await.replayed(201);
+    assert_eq!(["x-899", "folded"].map(|name| replay.header(name)), ["899", "one two"]);
+    assert_eq!(replay.body, "ok");
+}
+
+#[tokio::test]
 async fn a_reused_connection_that_fails_is_not_a_reason_to_send_again() {
     let (listener, address) = listen().await;
     let rig = Rig::before(address, "").await;
