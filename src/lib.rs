@@ -53,6 +53,9 @@ pub use embedded::{Node, NodeBuilder, Restored, StartError, restore};
 #[cfg(feature = "gateway")]
 pub use gateway::{Gateway, GatewaySettings, LimitSettings, TlsSettings, Upstream};
 #[cfg(feature = "layer")]
+#[doc(hidden)]
+pub use idempotency::setting::parse_duration;
+#[cfg(feature = "layer")]
 pub use idempotency::{
     AuthUrlSettings, CallerSource, ConfigError, IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_FENCE,
     IDEMPOTENCY_ID, IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED, Idempotency, IdempotencyLayer,

@@ -49,7 +49,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<Shared>> for Input<T> {
             Err(_) => return Err(Problem::new(Code::RequestTimeout, "the request's body took over 30 s")),
         };
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(json).map(Self).map_err(|error| invalid(format!("the request's JSON is wrong: {error}")))
+        serde_json::from_slice(json).map(Self).map_err(|error| {
+            // Tracking the field costs time, so only a request that has failed is read that way.
+            let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
+            let cause = tracked.err().map_or_else(|| error.to_string(), |tracked| tracked.to_string());
+            invalid(format!("the request's JSON is wrong: {cause}"))
+        })
     }
 }
 

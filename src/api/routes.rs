@@ -36,7 +36,7 @@ pub(super) fn router(shared: Arc<Shared>) -> Router {
         .route("/metrics", get(exposition::metrics))
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
         .route_layer(from_extractor_with_state::<Authorized, _>(shared.clone()))
-        .route("/livez", get("ok\n"))
+        .route("/livez", get(([("onceward-version", env!("CARGO_PKG_VERSION"))], "ok\n")))
         .route("/readyz", get(ready))
         .route("/healthz", get(healthy))
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))

@@ -15,6 +15,9 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// `openssl req -x509` makes an authority's certificate unless it is told otherwise.
+const NOT_A_SERVERS_CERTIFICATE: &str =
+    "; the server shows an authority's certificate: make it one with `-addext basicConstraints=CA:FALSE`";
 
 #[derive(Clone)]
 pub struct Client {
@@ -73,7 +76,9 @@ impl Client {
             match tokio::time::timeout(self.timeout, self.http.request(attempt)).await {
                 Ok(Ok(response)) => return Ok(response),
                 Ok(Err(error)) if error.is_connect() => {
-                    failures.push(format!("{server}: {}", anyhow!(error).root_cause()));
+                    let cause = anyhow!(error).root_cause().to_string();
+                    let advice = if cause.contains("CaUsedAsEndEntity") { NOT_A_SERVERS_CERTIFICATE } else { "" };
+                    failures.push(format!("{server}: {cause}{advice}"));
                 }
                 Ok(Err(error)) => bail!(
                     "{server} gave no HTTP answer: {}; if it is up, check the port, and whether it needs https://",
@@ -94,7 +99,7 @@ impl Client {
             return Ok(response);
         }
         let problem = self.json(response).await.unwrap_or_default();
-        let detail = problem["detail"].as_str().unwrap_or("the request was refused; is that the API port?");
+        let detail = problem["detail"].as_str().unwrap_or("the request was refused");
         Err(Refused { status, detail: detail.to_owned() }.into())
     }
 
@@ -109,6 +114,6 @@ impl Client {
     pub async fn json(&self, response: Response<Incoming>) -> anyhow::Result<Value> {
         let body = tokio::time::timeout(self.timeout, response.into_body().collect()).await;
         let body = body.context("the answer stalled")?.context("the answer broke off")?.to_bytes();
-        serde_json::from_slice(&body).context("the answer is not JSON; is that the API port?")
+        serde_json::from_slice(&body).context("the answer is not JSON")
     }
 }

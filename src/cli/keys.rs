@@ -119,7 +119,7 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
 }
 
 pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
-    let client = target.client()?;
+    let client = target.client().await?;
     match action {
         Action::List(List { state, limit, after }) => {
             let state = if matches!(state, State::Unknown) { "unknown" } else { "in_flight" };
@@ -135,7 +135,11 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             let response = settle.complete.as_deref().map(|file| settle.response(file)).transpose()?;
             let order = json!({ "release": settle.release, "response": response, "force": settle.force });
             let key = client.post(&format!("/v1/keys/{}/settle", settle.id), &order).await?;
-            let done = if settle.release { "Released: the next retry runs." } else { "Completed: a retry replays it." };
+            let done = match key["state"].as_str() {
+                Some("expired") => "Released. The key has expired, so the client needs a new one.",
+                _ if settle.release => "Released: the next retry runs.",
+                _ => "Completed: a retry replays it.",
+            };
             target.output.print(&key, || done.to_owned())
         }
     }
@@ -173,7 +177,7 @@ impl Settle {
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let Some(status) = self.status else {
             match serde_json::from_slice::<Value>(json) {
-                Ok(response) if response["status"].is_u64() => return Ok(response),
+                Ok(response) if response["status"].is_u64() && response["body"].is_string() => return Ok(response),
                 _ => bail!(
                     "if {name} is the response's body, add its --status; else it must read like \
                      {{\"status\":201,\"headers\":[[\"content-type\",\"text/plain\"]],\"body\":\"<base64>\"}}"

@@ -60,7 +60,7 @@ pub enum LeaderAction {
 }
 
 pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
-    let client = target.client()?;
+    let client = target.client().await?;
     let (status, done) = match action {
         Action::List => (client.get("/v1/status").await?, None),
         Action::Add { member: Member { name, address }, no_wait } => {
@@ -112,6 +112,6 @@ async fn until_voter(client: &Client, name: &str) -> anyhow::Result<Value> {
 
 pub async fn run_leader(LeaderAction::Transfer { name }: LeaderAction, target: &Target) -> anyhow::Result<()> {
     let name = name.trim();
-    target.client()?.post("/v1/leader", &json!({ "name": name })).await?;
+    target.client().await?.post("/v1/leader", &json!({ "name": name })).await?;
     target.output.print(&json!({ "leader": name }), || format!("{name} is the leader."))
 }

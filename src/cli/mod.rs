@@ -18,10 +18,10 @@ mod snapshot;
 mod status;
 mod target;
 pub mod value;
+mod variables;
 
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::target::Target;
@@ -139,9 +139,11 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Cli {
-    let matches = without_empty_variables(Cli::command().mut_subcommands(with_examples_on_actions)).try_get_matches();
+    let command = Cli::command().mut_subcommands(with_examples_on_actions);
+    let matches =
+        variables::check_spelling(&command).and_then(|()| variables::without_empty(command).try_get_matches());
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
-        name_the_variable(&mut error);
+        variables::name_in(&mut error);
         error.exit()
     })
 }
@@ -150,23 +152,4 @@ fn parse() -> Cli {
 fn with_examples_on_actions(verb: clap::Command) -> clap::Command {
     let examples = verb.get_after_help().cloned().unwrap_or_default();
     verb.mut_subcommands(|action| action.after_help(examples.clone()))
-}
-
-/// `ONCEWARD_X=`, as templates and compose files leave it, means that the variable is not set.
-fn without_empty_variables(command: clap::Command) -> clap::Command {
-    let is_empty = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
-    command.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg }).mut_subcommands(without_empty_variables)
-}
-
-/// clap blames the flag even when the bad value came from the flag's variable.
-fn name_the_variable(error: &mut clap::Error) {
-    let (Some(flag), Some(value)) = (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue)) else {
-        return;
-    };
-    let (flag, value) = (flag.to_string(), value.to_string());
-    let Some((long, _)) = flag.trim_start_matches('-').split_once(' ') else { return };
-    let variable = format!("ONCEWARD_{}", long.replace('-', "_").to_uppercase());
-    if std::env::var(&variable).is_ok_and(|set| set.contains(&value)) {
-        error.insert(ContextKind::InvalidArg, ContextValue::String(format!("{flag}' or '{variable}")));
-    }
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use onceward::{GatewaySettings, Node, NodeBuilder, Secrets};
 use serde::Deserialize;
 
@@ -37,7 +37,7 @@ pub struct Settings {
     name: Option<String>,
     /// Where to keep the log and the snapshots [default: onceward-data]
     #[arg(long, env = "ONCEWARD_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Where to serve the store API, probes, metrics and status page [default: 127.0.0.1:7400]
     #[arg(long, env = "ONCEWARD_API", value_name = "ADDR")]
     #[serde(deserialize_with = "like_flag")]
@@ -218,6 +218,7 @@ impl Settings {
             }
         }
         ensure!(self.name.is_some() || self.members().len() < 2, "`name` is not set: which of `members` is this node?");
+        self.check_ports()?;
         let members = self.members().iter().map(|member| (&member.name, &member.address));
         let mut node = Node::builder(self.data_dir()).name(self.name()).api(self.api()).members(members);
         node = set(node, self.peer(), NodeBuilder::peer);
@@ -230,6 +231,17 @@ impl Settings {
         node = set(node, token, NodeBuilder::token);
         node = set(node, cluster_secret, NodeBuilder::cluster_secret);
         Ok(set(node, self.api_tls()?, |node, (cert, key)| node.api_tls(cert, key)))
+    }
+
+    fn check_ports(&self) -> anyhow::Result<()> {
+        let gateway = self.gateway.as_ref().map(|gateway| gateway.listen);
+        let [api, peer, gateway] = [("api", Some(self.api())), ("peer", self.peer()), ("gateway", gateway)];
+        for ((one, address), (other, same)) in [(api, peer), (api, gateway), (peer, gateway)] {
+            if let Some(address) = address.filter(|address| address.port() != 0 && Some(*address) == same) {
+                bail!("`{one}` and `{other}` are both {address}; give each a port of its own");
+            }
+        }
+        Ok(())
     }
 
     /// The settings that differ in `new`, but that a running node cannot change.
@@ -266,5 +278,9 @@ fn locate(error: &toml::de::Error, path: &Path, text: &str) -> anyhow::Error {
     let name = name.map(|name| name.trim_start_matches('\u{feff}').trim());
     let is_plain = |name: &&str| name.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
     let name = name.filter(is_plain).map(|name| format!(", `{name}`")).unwrap_or_default();
+    // That message would quote the value.
+    if name.ends_with("secret`") && error.message().starts_with("invalid type") {
+        return anyhow!("{}, line {line}{name}: write it in quotes", path.display());
+    }
     anyhow!("{}, line {line}{name}: {}", path.display(), error.message())
 }

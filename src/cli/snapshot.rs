@@ -33,9 +33,9 @@ pub enum Action {
     Restore {
         /// The backup, the same file on every node
         file: PathBuf,
-        /// The new node's data directory
+        /// The new node's data directory [default: the one in --config]
         #[arg(long, env = "ONCEWARD_DATA_DIR", value_name = "DIR")]
-        data_dir: PathBuf,
+        data_dir: Option<PathBuf>,
     },
 }
 
@@ -52,7 +52,10 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             let report = json!({ "file": file.to_string_lossy(), "bytes": bytes });
             target.output.print(&report, || format!("Saved {} to {}.", size(bytes), file.display()))
         }
-        Action::Restore { file, data_dir } => restore(&file, &data_dir, target.output),
+        Action::Restore { file, data_dir } => {
+            let data_dir = data_dir.or(target.settings()?.data_dir);
+            restore(&file, &data_dir.context("give --data-dir, or a --config that has `data-dir`")?, target.output)
+        }
     }
 }
 
@@ -61,7 +64,7 @@ async fn save(file: &Path, target: &Target) -> anyhow::Result<u64> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Only its owner can read it, as suits a file of stored responses.
     let mut partial = tempfile::NamedTempFile::new_in(folder)?;
-    let client = target.client()?.with_timeout(STALL * 10);
+    let client = target.client().await?.with_timeout(STALL * 10);
     let mut body = client.open(Method::GET, "/v1/snapshot", None).await?.into_body();
     let progress = progress(body.size_hint().lower());
     while let Some(frame) = tokio::time::timeout(STALL, body.frame()).await.context("the download stalled")? {

@@ -19,7 +19,7 @@ It watches for a second to measure the rate, and exits with 1 if the node hears 
 const WATCH: Duration = Duration::from_secs(1);
 
 pub async fn run(target: &Target) -> anyhow::Result<()> {
-    let client = target.client()?;
+    let client = target.client().await?;
     let mut status = client.get("/v1/status").await?;
     let (before, start) = (status.clone(), Instant::now());
     if !status["leader"].is_null() {

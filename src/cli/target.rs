@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use http::Request;
 use onceward::Secrets;
 
 use super::client::Client;
@@ -39,7 +41,7 @@ impl Target {
         Settings::read(self.config.as_deref())
     }
 
-    pub fn client(&self) -> anyhow::Result<Client> {
+    pub async fn client(&self) -> anyhow::Result<Client> {
         let node = self.settings()?;
         let scheme = if self.ca_file.is_some() || node.api_cert.is_some() { "https" } else { "http" };
         let url = |address: &String| match with_host(address.trim().trim_end_matches('/')) {
@@ -47,8 +49,16 @@ impl Target {
             address => format!("{scheme}://{address}"),
         };
         let addresses = if self.api.is_empty() { vec![reachable(node.api()).to_string()] } else { self.api.clone() };
-        Client::new(addresses.iter().map(url).collect(), self.ca_file.as_deref())?
-            .with_token(self.token(&node)?.first())
+        let client = Client::new(addresses.iter().map(url).collect(), self.ca_file.as_deref())?;
+        let token = self.token(&node)?;
+        // A gateway would pass the token on to its upstream, whose answers could be taken for the cluster's.
+        let probe = client.send(Request::get("/livez").body(Bytes::new())?).await?;
+        ensure!(
+            probe.headers().contains_key("onceward-version"),
+            "{} is not a node's API port; give the address that `serve` has as --api",
+            addresses.join(",")
+        );
+        client.with_token(token.first())
     }
 
     fn token(&self, node: &Settings) -> anyhow::Result<Secrets> {

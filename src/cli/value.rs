@@ -38,8 +38,7 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let span = humantime::parse_duration(text.trim());
-        span.map(Self).map_err(|error| format!("{error}; write a duration like 120s, 10m or 24h"))
+        onceward::parse_duration(text).map(Self)
     }
 }
 

@@ -101,11 +101,22 @@ impl Visitor<'_> for Quantity {
     }
 }
 
+/// Parses a duration such as `120s`, in any letter case.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let mut units = text.split(|letter: char| !letter.is_alphabetic());
+    if units.any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write m for minutes".into());
+    }
+    let duration = humantime::parse_duration(&text.trim().to_lowercase());
+    duration.map_err(|error| format!("{error}; write a duration like 120s, 10m or 24h"))
+}
+
 /// Reads a duration into a `Duration` or an `Option` of one.
 pub(crate) fn duration<'de, D: Deserializer<'de>, T: From<Duration>>(input: D) -> Result<T, D::Error> {
     const EXPECTED: &str = "a duration above zero and under ten years, such as \"120s\" or \"24h\"";
     let text = input.deserialize_any(Quantity(EXPECTED))?;
-    let duration = humantime::parse_duration(&text).ok().filter(|value| !value.is_zero() && *value <= LONGEST);
+    let duration = parse_duration(&text).map_err(|cause| de::Error::custom(format!("`{text}`: {cause}")))?;
+    let duration = Some(duration).filter(|value| !value.is_zero() && *value <= LONGEST);
     duration.map(T::from).ok_or_else(|| de::Error::custom(format!("`{text}` is not {EXPECTED}")))
 }
 

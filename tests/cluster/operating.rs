@@ -225,6 +225,7 @@ async fn a_backup_restores_into_a_new_cluster() {
     old.kill((follower + 1) % 3).await;
     old.kill((follower + 2) % 3).await;
     succeeds(old.verb(follower, &["snapshot", "save"]).arg(&backup)).await;
-    let report = succeeds(&mut onceward(&here, &["snapshot", "restore", "backup", "--data-dir", "again"])).await;
+    fs::write(here.join("again.toml"), "data-dir = 'again'").unwrap();
+    let report = succeeds(&mut onceward(&here, &["snapshot", "restore", "backup", "-c", "again.toml"])).await;
     assert!(report.contains(&format!("{} keys", receipts.len())), "{report}");
 }

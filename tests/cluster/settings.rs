@@ -28,6 +28,10 @@ async fn a_bad_setting_is_named_with_its_line() {
         ("name = 'a'\r\nleese = '1s'", &["node.toml, line 2", "leese"]),
         ("\u{feff}lease = 120", &["line 1", "`lease`", "120s"]),
         ("\n\nmemory-limit = '1 bucket'", &["line 3", "`memory-limit`", "512MiB"]),
+        ("lease = '2M'", &["`lease`", "minutes or months"]),
+        ("[gateway]\ntimeout = '2M'", &["`timeout`", "minutes or months"]),
+        ("peer = 9\n[gateway]\nlisten = '127.0.0.1:9'\nupstream = 'http://a'", &["`peer` and `gateway`"]),
+        ("[gateway]\nlisten = '127.0.0.1:0'\nupstream = 'http://localhost:0'", &["the gateway itself"]),
         ("members = ['n1:7500']", &["`members`", "NAME=HOST:PORT"]),
         ("name = 'n9'\nmembers = { n1 = 'a:1', n2 = 'b:1' }", &["n9", "`members`"]),
         ("api-cert = 'cert.pem'", &["api-key"]),
@@ -42,6 +46,8 @@ async fn a_bad_setting_is_named_with_its_line() {
         }
     }
     fails(onceward(dir.path(), &["serve"]).env("ONCEWARD_RETENTION", "soon"), &["ONCEWARD_RETENTION", "soon"]).await;
+    fails(onceward(dir.path(), &["check"]).env("ONCEWARD_ON_UNKOWN", "hold"), &["ONCEWARD_ON_UNKNOWN"]).await;
+    succeeds(onceward(dir.path(), &["check"]).envs([("ONCEWARD_API_PORT", "1"), ("ONCEWARD_RETENTION", "24H")])).await;
     fails(&mut onceward(dir.path(), &["check", "--on-unknown", "hold"]), &["`upstream`"]).await;
     fails(&mut onceward(dir.path(), &["serve", "--config", "absent.toml"]), &["absent.toml"]).await;
 }
@@ -57,6 +63,8 @@ async fn no_port_opens_without_its_secret_and_no_message_shows_one() {
     assert!(!message.contains("hunter2"));
     fs::write(dir.path().join("node.toml"), "token = 'hunter2'").unwrap();
     assert!(!fails(serve().args(["--config", "node.toml"]), &["token-file"]).await.contains("hunter2"));
+    fs::write(dir.path().join("node.toml"), "[gateway.jwt]\nsecret = 8675309").unwrap();
+    assert!(!fails(serve().args(["--config", "node.toml"]), &["quotes"]).await.contains("8675309"));
 }
 
 #[tokio::test]

@@ -46,6 +46,8 @@ async fn held_keys_are_found_and_settled() {
     assert_eq!((replay.header("content-type"), replay.header("location")), ("application/json", "/p/1"));
     fails(&mut cluster.verb(1, &["keys", "settle", &done, "--release"]), &["first result stands"]).await;
 
+    fs::write(cluster.path("body.json"), r#"{"status":200}"#).unwrap();
+    fails(&mut cluster.verb(1, &["keys", "settle", &raw, "--complete", "body.json"]), &["--status"]).await;
     fs::write(cluster.path("response.json"), r#"{"status":202,"headers":[],"body":"b2s="}"#).unwrap();
     succeeds(&mut cluster.verb(1, &["keys", "settle", &raw, "--complete", "response.json"])).await;
     assert_eq!(retry("raw").await.body, "ok");
@@ -101,6 +103,7 @@ async fn a_verb_that_cannot_connect_says_why() {
     fails(list(&api).args(["--token", "a-token-of-another-cluster"]), &["401"]).await;
     fails(list(&closed.url()).env("ONCEWARD_TOKEN", TOKEN), &[&closed.url(), "refused"]).await;
     fails(list(&cluster.demo.url()).env("ONCEWARD_TOKEN", TOKEN), &["API port"]).await;
+    fails(&mut cluster.verb(0, &["status", "--api", &cluster.nodes[0].gateway.url()]), &["not a node's API"]).await;
     succeeds(list(&format!("{api}/")).env("ONCEWARD_TOKEN_FILE", "../token")).await;
 }
 

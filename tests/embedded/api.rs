@@ -102,6 +102,7 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
         (("claim", json!({"on_unknown": "retry"})), "expected `rerun` or `hold`"),
         (("release", json!({"token": "nonsense"})), "409 idempotency_claim_lost"),
         (complete(json!({"status": 200, "body": "not base64"})), "`response.body` is not base64"),
+        (complete(json!({"status": 200, "headers": {"a": "b"}})), "response.headers: invalid type"),
         (complete(json!({"status": 20})), "from 100 to 999"),
         (complete(json!({"status": 200, "body": "AAAA".repeat(87_382)})), "413 idempotency_request_too_large"),
         (complete(json!({"status": 200, "headers": [["a", "v".repeat(65_536)]]})), "413 idempotency_request_too_large"),
