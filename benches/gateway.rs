@@ -126,6 +126,7 @@ async fn gateway(upstream: &Nginx, settings: &str) -> Result<(Cluster, String)> 
 pub async fn compare(report: &mut Report) -> Result<()> {
     let Some(upstream) = Nginx::upstream().await? else { return Ok(()) };
     let pool = format!("upstream api {{ server {}; keepalive 128; keepalive_requests 100000000; }}", upstream.address);
+    Load::of(Keys::None).measure("nginx: the upstream alone, which no proxy can pass", &upstream.address)?;
     let mut nginx = Figure::default();
     for workers in ["1", "auto"] {
         let location = "proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';";

@@ -35,7 +35,7 @@ pub fn overhead(name: &str, growth: u64, keys: u64) -> f64 {
 }
 
 pub fn failover(name: &str, stalls: Vec<Duration>) -> Duration {
-    println!("{name}: new keys stalled after the leader's kill for {stalls:.0?}");
+    println!("{name}: new keys stalled after the leader's kill for {stalls:.2?}");
     load::median(stalls)
 }
 

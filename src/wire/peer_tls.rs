@@ -53,12 +53,17 @@ impl PeerTls {
 
     pub async fn connect(&self, io: impl Io) -> io::Result<Box<dyn Io>> {
         let name = ServerName::try_from("onceward").map_err(io::Error::other)?;
-        Ok(Box::new(self.connector.connect(name, io).await.map_err(explain)?))
+        Ok(Box::new(self.connector.connect(name, buffered(io)).await.map_err(explain)?))
     }
 
     pub async fn accept(&self, io: impl Io) -> io::Result<Box<dyn Io>> {
-        Ok(Box::new(self.acceptor.accept(io).await.map_err(explain)?))
+        Ok(Box::new(self.acceptor.accept(buffered(io)).await.map_err(explain)?))
     }
+}
+
+/// rustls reads 4 KiB at a time, which would be a system call for every dozen commands.
+fn buffered(io: impl Io) -> impl Io {
+    tokio::io::BufReader::with_capacity(64 << 10, io)
 }
 
 fn explain(error: io::Error) -> io::Error {
