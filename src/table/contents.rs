@@ -113,7 +113,7 @@ impl Contents {
         let room = Stored::MAX_HEAD + stored.response.len();
         let shelf = self.shelves.entry(id).or_default();
         let slot = shelf.push(id, room, &mut self.block_ids, results, |out| stored.write(id, out));
-        results.index.insert(stored.key, slot);
+        results.publish(stored.key, slot);
         self.usage.charge(stored.finished.caller, stored.charge());
         self.completed += 1;
     }
@@ -196,7 +196,7 @@ impl Contents {
             let slot = Slot::new(block, bytes.len() - rest.len());
             let stored = Stored::read(&mut rest, id).expect("a block holds whole records");
             self.mark(stored.key, stored.finished.caller, stored.finished.forgotten_at(), results);
-            results.index.remove_if(&stored.key, |_, indexed| *indexed == slot);
+            results.index.remove(stored.key, slot);
             self.usage.refund(stored.finished.caller, stored.charge());
             self.completed -= 1;
             *budget -= 1;

@@ -108,7 +108,7 @@ impl Table {
             contents.completed += 1;
             // A forgotten key may have been used again, and that record may be on any shelf.
             if Record::Finished(stored.finished).at(now).is_some() {
-                self.results.index.insert(stored.key, Slot::new(block, offset));
+                self.results.publish(stored.key, Slot::new(block, offset));
             }
         }
         Some(())
@@ -127,10 +127,10 @@ impl Table {
         for marker in contents.markers.iter().filter(|marker| now < marker.until()) {
             add(&(marker.key, marker.until()), &[]);
         }
-        for entry in &self.results.index {
-            self.results.read_slot(*entry.value(), |stored| {
+        for slot in self.results.index.slots() {
+            self.results.read_slot(slot, |stored| {
                 if Record::Finished(stored.finished).at(now).is_some() {
-                    add(&(entry.key(), stored.finished), stored.response);
+                    add(&(stored.key, stored.finished), stored.response);
                 }
             });
         }

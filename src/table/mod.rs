@@ -6,6 +6,7 @@
 mod clock;
 mod contents;
 mod image;
+mod index;
 mod markers;
 mod results;
 mod shelf;

@@ -1,6 +1,5 @@
 //! Finished keys: packed end to end in blocks, with an index that any thread can read.
 
-use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -9,10 +8,8 @@ use foldhash::fast::RandomState;
 use integer_encoding::VarInt;
 
 use super::ShelfId;
+use super::index::Index;
 use crate::record::{CallerTag, Fence, Fingerprint, Finished, KeyId, Millis, Space, StoredResponse, Time};
-
-/// More shards would shorten each resize, but the allocator gives a small table's memory back far less readily.
-const SHARDS: usize = 64;
 
 /// A record starts within this many bytes of its block's start. Blocks of 64 KiB would waste an eighth of each of
 /// the allocator's pages.
@@ -43,23 +40,24 @@ pub(super) struct Block {
 }
 
 pub(super) struct Results {
-    pub index: DashMap<KeyId, Slot, Staggered>,
+    pub index: Index,
     pub blocks: DashMap<BlockId, Block, RandomState>,
 }
 
 impl Default for Results {
     fn default() -> Self {
-        Self {
-            index: DashMap::with_hasher_and_shard_amount(Staggered::default(), SHARDS),
-            blocks: DashMap::with_hasher_and_shard_amount(RandomState::default(), 64),
-        }
+        Self { index: Index::default(), blocks: DashMap::with_hasher_and_shard_amount(RandomState::default(), 64) }
     }
 }
 
 impl Results {
-    pub fn read<T>(&self, key: KeyId, read: impl FnOnce(Stored<'_>) -> T) -> Option<T> {
-        let slot = *self.index.get(&key)?;
-        self.read_slot(slot, |stored| (stored.key == key).then(|| read(stored)))?
+    pub fn read<T>(&self, key: KeyId, read: impl Fn(Stored<'_>) -> T) -> Option<T> {
+        self.index.find(key, |slot| self.read_slot(slot, |stored| (stored.key == key).then(|| read(stored)))?)
+    }
+
+    /// Makes the record in this slot the key's.
+    pub fn publish(&self, key: KeyId, slot: Slot) {
+        self.index.insert(key, slot, |taken| self.read_slot(taken, |stored| stored.key) == Some(key));
     }
 
     pub fn read_slot<T>(&self, slot: Slot, read: impl FnOnce(Stored<'_>) -> T) -> Option<T> {
@@ -116,39 +114,5 @@ impl<'a> Stored<'a> {
         let remember: Millis = shelf.remember?;
         let finished = Finished { caller, fingerprint, expires, remember, attempt, fence };
         Some(Self { key, finished, response: bytes.split_off(..len)? })
-    }
-}
-
-/// Gives DashMap's first shard half the keys of its last. Evenly filled shards would all double at the same
-/// moment: one long stall, and an index that is then less than half full.
-#[derive(Clone, Default)]
-pub(super) struct Staggered(RandomState);
-
-pub(super) struct StaggeredHasher(<RandomState as BuildHasher>::Hasher);
-
-impl BuildHasher for Staggered {
-    type Hasher = StaggeredHasher;
-
-    fn build_hasher(&self) -> StaggeredHasher {
-        StaggeredHasher(self.0.build_hasher())
-    }
-}
-
-impl Hasher for StaggeredHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.write(bytes);
-    }
-
-    fn write_u128(&mut self, number: u128) {
-        self.0.write_u128(number);
-    }
-
-    fn finish(&self) -> u64 {
-        // DashMap takes the shard from just below the top 7 bits. Bend those 16 bits by u → u(4 − u)/3.
-        const SHIFT: u32 = 64 - 7 - 16;
-        let hash = self.0.finish();
-        let even = hash >> SHIFT & 0xffff;
-        let bent = (even * ((4 << 16) - even) / 3) >> 16;
-        hash & !(0xffff << SHIFT) | bent << SHIFT
     }
 }

@@ -20,8 +20,11 @@ struct Replica {
     saved: Vec<Piece>,
 }
 
+/// There are only two prefixes, so that keys clash in the index.
 fn key(name: &str) -> Key {
-    Key::new("caller", name).unwrap()
+    let mut key = Key::new("caller", name).unwrap();
+    key.id.0[..4].fill(name.bytes().last().unwrap() % 2);
+    key
 }
 
 fn granted(outcome: Outcome) -> Grant {
