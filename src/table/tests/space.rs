@@ -79,6 +79,6 @@ fn once_all_is_forgotten_nothing_is_left() {
 
     store.wait(TERMS.remember.0 + 2_000);
     assert_eq!((store.table.census().used, store.table.upkeep()), (0, Upkeep::None));
-    assert_eq!((store.table.results.index.len(), store.table.results.blocks.len()), (0, 0));
+    assert_eq!((store.table.results.index.slots().count(), store.table.results.blocks.len()), (0, 0));
     assert_eq!(store.table.contents.lock().markers.iter().count(), 0);
 }
