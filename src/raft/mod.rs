@@ -7,7 +7,6 @@ pub(crate) mod identity;
 pub(crate) mod log;
 pub(crate) mod machine;
 pub(crate) mod network;
-mod pacing;
 pub(crate) mod peers;
 pub(crate) mod protocol;
 pub(crate) mod sequencer;

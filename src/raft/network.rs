@@ -16,7 +16,6 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use tokio::time::timeout;
 
 use super::machine::{self, Snapshot};
-use super::pacing::pace;
 use super::peers::{self, Lane, Peers};
 use super::protocol::{Purpose, Request, Response};
 use super::snapshot::{Archive, Incoming, Manifest, Snapshots};
@@ -146,7 +145,7 @@ impl RaftNetworkV2<Types> for Client {
     {
         Box::pin(async move {
             let link = self.link().await?;
-            Ok(pace(requests).map(move |request| self.append(link.clone(), request)).buffered(PIPELINE).boxed())
+            Ok(requests.map(move |request| self.append(link.clone(), request)).buffered(PIPELINE).boxed())
         })
     }
 
