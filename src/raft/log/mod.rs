@@ -25,8 +25,8 @@ use super::host::Folder;
 use super::{Entry, LogId, Types};
 use crate::metrics::Timing;
 
-/// A follower writes a frame this small on the node's own thread, while syncs are this fast.
-const BRIEF_FRAME: usize = 1 << 10;
+/// A follower writes a frame up to this size on the node's own thread, while syncs are this fast.
+const BRIEF_FRAME: usize = 256 << 10;
 const BRIEF_SYNC: Duration = Duration::from_micros(500);
 
 #[derive(Clone)]
