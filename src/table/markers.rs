@@ -44,6 +44,19 @@ impl Marker {
     }
 }
 
+/// A binary search that starts from a guess. Keys are hashes, so the guess is near, and little cold memory is read.
+fn search(list: &[Marker], key: KeyId) -> Result<usize, usize> {
+    let guess = (usize::from(u16::from_be_bytes([key.0[0], key.0[1]])) * list.len()) >> 16;
+    let (mut low, mut high, mut step) = (guess, guess, 3);
+    while low > 0 && key <= list[low - 1].key {
+        (low, high, step) = (low.saturating_sub(step), low, step * 2);
+    }
+    while high < list.len() && list[high].key <= key {
+        (low, high, step) = (high, (high + step).min(list.len()), step * 2);
+    }
+    list[low..high].binary_search_by_key(&key, |marker| marker.key).map(|at| low + at).map_err(|at| low + at)
+}
+
 /// Which list holds a key, and when forgotten markers leave it, differ between replicas. No answer depends on that.
 #[derive(Default)]
 pub(super) struct Markers {
@@ -57,12 +70,12 @@ pub(super) struct Markers {
 impl Markers {
     pub fn get(&self, key: KeyId) -> Option<Time> {
         let list = self.lists.get(self.list_of(key))?;
-        list.binary_search_by_key(&key, |marker| marker.key).ok().map(|at| list[at].until())
+        search(list, key).ok().map(|at| list[at].until())
     }
 
     pub fn insert(&mut self, marker: Marker) {
         let list = self.list_with_room(marker.key);
-        match list.binary_search_by_key(&marker.key, |other| other.key) {
+        match search(list, marker.key) {
             Ok(at) => list[at].until = list[at].until.max(marker.until),
             Err(at) => list.insert(at, marker),
         }
@@ -114,5 +127,31 @@ impl Markers {
             list.reserve_exact(list.len() / 8 + 2);
         }
         list
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_search_agrees_with_a_plain_one_however_the_keys_lie() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for (len, firsts) in (0..200).flat_map(|len| [(len, 0..=255), (len, 0..=0), (len, 250..=255)]) {
+            let mut key = || {
+                KeyId(
+                    ((rng.random_range::<u128, _>(firsts.clone()) << 120) | (rng.random::<u128>() >> 8)).to_be_bytes(),
+                )
+            };
+            let keys: Vec<_> = (0..2 * len + 1).map(|_| key()).collect();
+            let mut list: Vec<_> = keys[..len].iter().map(|key| Marker::new(*key, Time(1))).collect();
+            list.sort_by_key(|marker| marker.key);
+            for key in keys {
+                assert_eq!(search(&list, key), list.binary_search_by_key(&key, |marker| marker.key));
+            }
+        }
     }
 }
