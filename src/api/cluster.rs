@@ -15,8 +15,8 @@ use super::Shared;
 use super::json::{Empty, Input, invalid};
 use crate::node::Core;
 use crate::problem::{Code, Problem};
-use crate::raft::Member;
-use crate::raft::protocol::{Declined, Order, Overview};
+use crate::raft::protocol::{Declined, Order, Overview, Progress};
+use crate::raft::{Member, NodeId};
 use crate::record::Space;
 use crate::store::Error;
 
@@ -76,11 +76,11 @@ pub(super) async fn status(State(shared): State<Arc<Shared>>, RawQuery(query): R
 fn members(overview: &Overview) -> Vec<Value> {
     let mut members = Vec::from_iter(&overview.members);
     members.sort_by_key(|(_, progress)| (&progress.member.name, !progress.is_voter));
-    let row = |(id, progress): (_, &crate::raft::protocol::Progress)| {
+    let row = |(id, progress): (&NodeId, &Progress)| {
         json!({
             "name": progress.member.name,
             "address": progress.member.address,
-            "role": if id == &overview.leader { "leader" } else { role(progress.is_voter) },
+            "role": if id == &overview.leader { "leader" } else { role(overview.has_voter(*id)) },
             "reachable": progress.is_reachable,
             "applied": progress.matched.min(overview.applied),
             "lag": overview.lag(progress),

@@ -92,11 +92,14 @@ impl Core {
         }
         Ok(self.inspect(|raft| {
             let voters: BTreeSet<_> = raft.membership_config.voter_ids().collect();
+            let settled = raft.committed_membership_config.membership().get_joint_config().first();
             let progress = |(id, member): (&NodeId, &Member)| {
                 let heard = raft.heartbeat.as_ref().and_then(|heard| *heard.get(id)?);
                 let is_reachable = *id == raft.id || heard.is_some_and(|at| at.elapsed() < self.peers.patience);
                 let matched = raft.replication.as_ref().and_then(|matched| matched.get(id)?.index());
-                (*id, Progress { member: member.clone(), is_voter: voters.contains(id), is_reachable, matched })
+                let is_voter = voters.contains(id);
+                let is_arriving = is_voter && !settled.is_some_and(|settled| settled.contains(id));
+                (*id, Progress { member: member.clone(), is_voter, is_arriving, is_reachable, matched })
             };
             let members = raft.membership_config.nodes().map(progress).collect();
             Overview { leader: raft.id, applied: raft.last_applied.index(), members }

@@ -114,6 +114,8 @@ pub(crate) struct Overview {
 pub(crate) struct Progress {
     pub member: Member,
     pub is_voter: bool,
+    /// The change that gives it a vote has not ended. Until then the old voters must have a quorum of their own.
+    pub is_arriving: bool,
     pub is_reachable: bool,
     /// The last entry that it has synced.
     pub matched: Option<u64>,
@@ -121,7 +123,7 @@ pub(crate) struct Progress {
 
 impl Overview {
     pub fn has_voter(&self, id: NodeId) -> bool {
-        self.members.get(&id).is_some_and(|progress| progress.is_voter)
+        self.members.get(&id).is_some_and(|progress| progress.is_voter && !progress.is_arriving)
     }
 
     /// How many applied entries a member lacks.

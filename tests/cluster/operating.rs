@@ -100,8 +100,11 @@ async fn a_node_that_lost_its_disk_rejoins_with_the_same_command() {
     cluster.kill(0).await;
     fs::remove_dir_all(cluster.path("n1")).unwrap();
     cluster.spawn(0);
-    cluster.until_healthy(0).await;
-    cluster.stop(1).await;
+    // With no pause, since another node must be safe to stop from the very moment that this one is healthy.
+    let api = cluster.api(0);
+    let healthy = async { while api.open(http::Method::GET, "/healthz", None).await.is_err() {} };
+    tokio::time::timeout(crate::harness::PATIENCE, healthy).await.unwrap();
+    cluster.kill(1).await;
     audit(&cluster, &load.stop().await).await;
 }
 
