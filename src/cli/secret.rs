@@ -22,10 +22,14 @@ pub enum Secret {
 }
 
 impl Kind {
+    pub fn file_variable(&self) -> String {
+        format!("{}_FILE", self.variable)
+    }
+
     /// The file that a flag names, else a variable, else the file that the configuration names.
     pub fn choose(&self, flag: Option<PathBuf>, configured: Option<PathBuf>) -> anyhow::Result<Option<Secret>> {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-        let file_variable = format!("{}_FILE", self.variable);
+        let file_variable = self.file_variable();
         Ok(match (flag, variable(self.variable), variable(&file_variable)) {
             (Some(path), _, _) => Some(Secret::File(path)),
             (None, Some(_), Some(_)) => bail!("both {} and {file_variable} are set; unset one", self.variable),

@@ -53,8 +53,11 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             target.output.print(&report, || format!("Saved {} to {}.", size(bytes), file.display()))
         }
         Action::Restore { file, data_dir } => {
-            let data_dir = data_dir.or(target.settings()?.data_dir);
-            restore(&file, &data_dir.context("give --data-dir, or a --config that has `data-dir`")?, target.output)
+            let data_dir = match data_dir {
+                Some(data_dir) => data_dir,
+                None => target.settings()?.data_dir.context("give --data-dir, or a --config that has `data-dir`")?,
+            };
+            restore(&file, &data_dir, target.output)
         }
     }
 }

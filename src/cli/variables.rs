@@ -7,12 +7,13 @@ use super::secret::{CLUSTER_SECRET, TOKEN};
 /// Refuses a variable that is one slip from one of ours. Others are left alone, since Kubernetes sets some by itself.
 pub fn check_spelling(command: &clap::Command) -> Result<(), clap::Error> {
     let mut known: Vec<String> = declared(command);
-    for secret in [TOKEN.variable, CLUSTER_SECRET.variable] {
-        known.extend([secret.to_owned(), format!("{secret}_FILE")]);
+    for secret in [TOKEN, CLUSTER_SECRET] {
+        known.extend([secret.variable.to_owned(), secret.file_variable()]);
     }
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| !known.contains(name)) {
-        if let Some(meant) = known.iter().find(|known| strsim::osa_distance(&name.to_uppercase(), known) <= 1) {
+        let upper = name.to_uppercase();
+        if let Some(meant) = known.iter().find(|known| strsim::osa_distance(&upper, known) <= 1) {
             let message = format!("the variable {name} is not a setting; did you mean {meant}?\n");
             return Err(clap::Error::raw(ErrorKind::UnknownArgument, message));
         }
