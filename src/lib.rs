@@ -59,7 +59,7 @@ pub use idempotency::setting::parse_duration;
 pub use idempotency::{
     AuthUrlSettings, CallerSource, ConfigError, IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_FENCE,
     IDEMPOTENCY_ID, IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED, Idempotency, IdempotencyLayer,
-    JwtSettings, LayerBuilder, ResponseFuture, Route, RouteTable,
+    JwtSettings, LayerBuilder, Level, ResponseFuture, Route, RouteTable,
 };
 pub use problem::{Code, IDEMPOTENCY_ERROR, Problem};
 pub use record::{

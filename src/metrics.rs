@@ -70,9 +70,8 @@ impl Metrics {
             counter.inc();
             return;
         }
-        // The encoder writes a label's value as it is given.
-        let label = route.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let counter = self.requests.get_or_create_owned(&[("route", label), ("outcome", outcome.to_owned())]);
+        let counter =
+            self.requests.get_or_create_owned(&[("route", route.to_owned()), ("outcome", outcome.to_owned())]);
         counter.inc();
         self.by_route.write().entry(route.into()).or_default().push((outcome, counter));
     }

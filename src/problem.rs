@@ -81,16 +81,22 @@ pub struct Problem {
     code: Code,
     detail: String,
     differs: Option<Vec<&'static str>>,
+    is_retryable: bool,
 }
 
 impl Problem {
     /// `detail` gives the cause, and what to do.
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), differs: None }
+        Self { code, detail: detail.into(), differs: None, is_retryable: code.is_retryable() }
     }
 
     pub(crate) fn with_differs(self, parts: Vec<&'static str>) -> Self {
         Self { differs: Some(parts), ..self }
+    }
+
+    /// For a request that is not safe to send again, whatever the code.
+    pub(crate) fn not_retryable(self) -> Self {
+        Self { is_retryable: false, ..self }
     }
 
     /// Why the request was refused.
@@ -112,7 +118,7 @@ impl Problem {
             "status": status,
             "detail": self.detail,
             "code": code,
-            "retryable": self.code.is_retryable(),
+            "retryable": self.is_retryable,
         });
         if let Some(parts) = &self.differs {
             body["differs"] = parts.as_slice().into();
@@ -126,7 +132,7 @@ impl Problem {
         if status == 401 {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        if let Some(seconds) = retry_after {
+        if let Some(seconds) = retry_after.filter(|_| self.is_retryable) {
             headers.insert(RETRY_AFTER, seconds.into());
         }
         response

@@ -12,16 +12,17 @@ use super::Shared;
 use super::json::invalid;
 use super::routes::bearer;
 use crate::problem::Problem;
-use crate::store::{Answer, Call, PROTOCOL, Request};
+use crate::store::{Answer, Call, EARLIER_PROTOCOLS, PROTOCOL};
 use crate::wire::{self, Io, Reply};
 
 pub(super) async fn upgrade(
     State(shared): State<Arc<Shared>>,
     request: axum::extract::Request,
 ) -> Result<impl IntoResponse, Problem> {
-    if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
-        return Err(invalid(format!("this path takes only `Upgrade: {PROTOCOL}`")));
-    }
+    let is_asked_for = |known: &&str| request.headers().get(UPGRADE).is_some_and(|asked| asked == known);
+    let Some(protocol) = EARLIER_PROTOCOLS.into_iter().chain([PROTOCOL]).find(is_asked_for) else {
+        return Err(invalid(format!("this path takes only `Upgrade: {PROTOCOL}`, or an earlier version")));
+    };
     let token = bearer(request.headers()).to_vec();
     shared.connections.clone().spawn(async move {
         let link = async {
@@ -37,14 +38,14 @@ pub(super) async fn upgrade(
             () = shared.finishing.cancelled() => {}
         }
     });
-    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, PROTOCOL)]))
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol)]))
 }
 
 async fn serve(shared: &Shared, io: impl Io) -> std::io::Result<()> {
     let core = &shared.core;
     let answer = |call| match call {
         Call::Ping => Reply::Now(Answer::Pong(core.standing())),
-        Call::Store(Request::Claim(claim)) if let Some(outcome) = core.store.answer_now(&claim) => {
+        Call::Store(request) if let Some(outcome) = core.store.answer_now(&request) => {
             Reply::Now(Answer::Outcome(outcome))
         }
         Call::Store(request) => Reply::Later(async move { Answer::Outcome(core.store.call(&request).await) }),

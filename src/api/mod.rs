@@ -6,6 +6,7 @@ mod json;
 mod keys;
 mod link;
 mod routes;
+mod schemes;
 mod store;
 
 use std::io;
@@ -33,7 +34,7 @@ use tokio_util::task::TaskTracker;
 use crate::node::Core;
 use crate::wire::{Io, Secrets, socket};
 
-/// Past this many, new connections are closed at once.
+/// Past this many, or half of the descriptors, new connections are closed at once.
 const MAX_CONNECTIONS: usize = 20_000;
 /// How long a new connection may take over its first request's head.
 const GREETING: Duration = Duration::from_secs(10);
@@ -108,9 +109,10 @@ impl Api {
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     let router = routes::router(shared.clone());
+    let most = MAX_CONNECTIONS.min(socket::descriptors_for_clients() / 2);
     loop {
         let socket = socket::accept(&listener).await;
-        if shared.connections.len() <= MAX_CONNECTIONS {
+        if shared.connections.len() <= most {
             let connection = open(socket, router.clone(), shared.clone());
             shared.connections.spawn(shared.closed.clone().run_until_cancelled_owned(connection));
         }

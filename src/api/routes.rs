@@ -12,7 +12,7 @@ use http::header::{WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Uri};
 
-use super::{Shared, cluster, exposition, keys, link, store};
+use super::{Shared, cluster, exposition, keys, link, schemes, store};
 use crate::problem::{Code, Problem};
 use crate::raft::protocol::Order;
 use crate::store::{Error, UPGRADE_PATH};
@@ -28,6 +28,8 @@ pub(super) fn router(shared: Arc<Shared>) -> Router {
         .route("/v1/keys", get(keys::list))
         .route("/v1/keys/{id}", get(keys::show))
         .route("/v1/keys/{id}/settle", post(keys::settle))
+        .route("/v1/schemes", get(schemes::list))
+        .route("/v1/schemes/{id}", delete(schemes::retire))
         .route("/v1/status", get(cluster::status))
         .route("/v1/members", post(cluster::add_member))
         .route("/v1/members/{name}", delete(cluster::remove_member))
@@ -82,19 +84,19 @@ impl FromRequestParts<Arc<Shared>> for Authorized {
     }
 }
 
-/// A lost quorum leaves a node ready, since it still passes reads through and replays.
 async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    if shared.core.is_draining() {
-        Err(Problem::new(Code::StoreUnavailable, "this node is draining"))
-    } else {
-        Ok("ok\n")
-    }
+    shared.core.unreadiness().map_or(Ok("ok\n"), |reason| Err(Problem::new(Code::StoreUnavailable, reason)))
 }
 
 async fn healthy(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    let overview = shared.core.order(Order::Describe).await?;
-    if !overview.has_voter(shared.core.id()) {
+    let core = &shared.core;
+    let _ = ready(State(shared.clone())).await?;
+    let overview = core.order(Order::Describe).await?;
+    if !overview.has_voter(core.id()) {
         return Err(Problem::new(Code::StoreUnavailable, "this node has no vote: it is catching up, or was removed"));
     }
-    if shared.core.table.is_full() { Err(Error::Full.into()) } else { Ok("ok\n") }
+    if !core.has_caught_up(&overview).await {
+        return Err(Problem::new(Code::StoreUnavailable, "this node is behind the leader's log"));
+    }
+    if core.table.is_full() { Err(Error::Full.into()) } else { Ok("ok\n") }
 }

@@ -77,10 +77,10 @@ pub(super) async fn claim(
         wait: Duration::from_millis(call.wait_ms.unwrap_or(0)),
         timeout: None,
     };
-    let (store, request) = (&shared.core.store, ClaimRequest::new(key, fingerprint, holder, &options)?);
+    let (store, request) = (&shared.core.store, Request::Claim(ClaimRequest::new(key, fingerprint, holder, &options)?));
     let outcome = match store.answer_now(&request) {
         Some(outcome) => outcome,
-        None => store.call(&Request::Claim(request)).await,
+        None => store.call(&request).await,
     };
     match outcome {
         Outcome::Granted(grant) => Ok(Json(Claimed::Claimed {

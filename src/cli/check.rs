@@ -1,9 +1,15 @@
 //! `onceward check`: what `serve` would do with these settings, without doing it.
 
+use std::time::Duration;
+
+use onceward::{ConnectOptions, Store};
 use serde_json::json;
 
+use super::client::Client;
 use super::output::{Output, cell, table};
-use super::settings::Flags;
+use super::secret::Secret;
+use super::settings::{Flags, Settings};
+use super::target;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -11,7 +17,8 @@ Examples:
   onceward check --config cluster/n1.toml
   onceward check --upstream http://127.0.0.1:3000 --caller api-key --openapi openapi.yaml
 
-It reads every file and URL that `serve` would, opens no port, and leaves the data directory alone.")]
+It reads every file and URL that `serve` would, opens no port, and leaves the data directory alone. If the node
+is running, it also asks whether the keys that are in use allow these settings.")]
 pub struct Args {
     #[command(flatten)]
     output: Output,
@@ -28,6 +35,10 @@ pub async fn run(Args { output, flags }: Args) -> anyhow::Result<()> {
         Some(gateway) => Some(gateway.check().await?),
         None => None,
     };
+    let warnings = match (&settings.gateway, running_node(&settings).await) {
+        (Some(gateway), Some(store)) => Some(gateway.check_edit(store).await?),
+        _ => None,
+    };
     let report = json!({
         "name": settings.name(),
         "data_dir": settings.data_dir().to_string_lossy(),
@@ -36,6 +47,8 @@ pub async fn run(Args { output, flags }: Args) -> anyhow::Result<()> {
         "gateway": settings.gateway.as_ref().map(|gateway| gateway.listen),
         "routes": routes,
         "missing_secrets": missing,
+        "compared_with_keys": warnings.is_some(),
+        "warnings": warnings.as_deref().unwrap_or_default(),
     });
     output.print(&report, || {
         let fields = ["name", "data_dir", "api", "peer", "gateway"];
@@ -43,10 +56,29 @@ pub async fn run(Args { output, flags }: Args) -> anyhow::Result<()> {
         if let Some(routes) = &routes {
             text += &format!("\n{}\n", routes.to_string().trim_end());
         }
+        for warning in warnings.iter().flatten() {
+            text += &format!("\nWarning: {warning}.\n");
+        }
         text += "\nThe settings are valid.";
+        if warnings.is_some() {
+            text += " They find every key that is in use.";
+        }
         if !missing.is_empty() {
             text += &format!(" `serve` will also need {}.", missing.join(" and "));
         }
         text
     })
+}
+
+/// The store of the node that has these settings' address and token, if that is up and has a quorum.
+async fn running_node(settings: &Settings) -> Option<Store> {
+    settings.gateway.as_ref()?;
+    let token = settings.secrets().ok()?.0.or_else(|| Secret::File(settings.token_file()).read().ok())?;
+    let scheme = if settings.api_cert.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", target::reachable(settings.api()));
+    let client =
+        Client::new(vec![url.clone()], settings.api_cert.as_deref()).ok()?.with_timeout(Duration::from_secs(2));
+    target::expect_api_port(&client, &url).await.ok()?;
+    client.with_token(token.first()).ok()?.get("/v1/schemes").await.ok()?;
+    Store::connect_with([url], token.first(), &ConnectOptions { ca_file: settings.api_cert.clone() }).await.ok()
 }

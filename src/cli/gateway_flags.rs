@@ -17,6 +17,9 @@ pub struct GatewayFlags {
     /// The API to protect; with several, a failed connection moves on to the next
     #[arg(long, env = "ONCEWARD_UPSTREAM", value_name = "URL", num_args = 1.., value_delimiter = ',', value_parser = trimmed::<Upstream>)]
     upstream: Option<Vec<Upstream>>,
+    /// Names this API, where several with different callers share one cluster
+    #[arg(long, env = "ONCEWARD_SERVICE", value_name = "NAME")]
+    service: Option<String>,
     /// What tells callers apart: jwt, auth-url, api-key, header:NAME, cookie:NAME or anonymous
     #[arg(long, env = "ONCEWARD_CALLER", value_name = "SOURCE", num_args = 1.., value_delimiter = ',', value_parser = trimmed::<CallerSource>)]
     caller: Option<Vec<CallerSource>>,
@@ -70,6 +73,7 @@ impl GatewayFlags {
         let mut gateway = file.unwrap_or_default();
         gateway.listen = over.listen.map_or(gateway.listen, |listen| listen.0);
         gateway.upstream = over.upstream.unwrap_or(gateway.upstream);
+        gateway.service = over.service.or(gateway.service);
         gateway.caller = over.caller.unwrap_or(gateway.caller);
         gateway.tenant = over.tenant.unwrap_or(gateway.tenant);
         gateway.openapi = over.openapi.or(gateway.openapi);

@@ -10,7 +10,9 @@ use onceward::{CallerSource, Key, StoredResponse};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::client::Client;
 use super::output::{cell, span, table};
+use super::schemes;
 use super::target::Target;
 
 pub const EXAMPLES: &str = "\
@@ -128,7 +130,13 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             target.output.print(&page, || listing(&page))
         }
         Action::Show(show) => {
-            let key = client.get(&format!("/v1/keys/{}", show.find(target).await?)).await?;
+            let mut key = Value::Null;
+            for id in show.find(target, &client).await? {
+                key = client.get(&format!("/v1/keys/{id}")).await?;
+                if key["state"] != "absent" {
+                    break;
+                }
+            }
             target.output.print(&key, || details(&key))
         }
         Action::Settle(settle) => {
@@ -146,11 +154,11 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
 }
 
 impl Show {
-    /// The id, or as much of it as names the key.
-    async fn find(self, target: &Target) -> anyhow::Result<String> {
-        let Some(key) = self.key else { return self.id.context("give an Idempotency-Id, or --key") };
+    /// The ids that the key may have, or as much of each as names the key. The likeliest comes first.
+    async fn find(self, target: &Target, client: &Client) -> anyhow::Result<Vec<String>> {
+        let Some(key) = self.key else { return Ok(vec![self.id.context("give an Idempotency-Id, or --key")?]) };
         if let Some(caller) = self.caller {
-            return Ok(Key::new(caller, &key)?.to_string());
+            return Ok(vec![Key::new(caller, &key)?.to_string()]);
         }
         let mut gateway = target.settings()?.gateway.unwrap_or_default();
         if !self.source.is_empty() {
@@ -166,7 +174,9 @@ impl Show {
         );
         let (mut request, ()) = Request::builder().method(self.method).uri(self.path).body(())?.into_parts();
         request.headers.extend(self.header);
-        Ok(gateway.key_for(&request, &key).await?.to_string())
+        let listed = client.get("/v1/schemes").await?;
+        let schemes: Vec<_> = schemes::schemes(&listed).iter().map(|it| it["settings"].to_string()).collect();
+        Ok(gateway.keys_for(&request, &key, &schemes).await?.iter().map(Key::to_string).collect())
     }
 }
 

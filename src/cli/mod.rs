@@ -10,6 +10,7 @@ mod logs;
 mod member;
 pub mod output;
 pub mod process;
+mod schemes;
 mod secret;
 mod serve;
 mod settings;
@@ -60,6 +61,9 @@ enum Verb {
     /// List, inspect and settle keys
     #[command(after_help = keys::EXAMPLES)]
     Keys(Remote<keys::Action>),
+    /// List and retire the settings that keys were made under
+    #[command(after_help = schemes::EXAMPLES)]
+    Schemes(Remote<schemes::Action>),
     /// List, add and remove members
     #[command(after_help = member::EXAMPLES)]
     Member(Remote<member::Action>),
@@ -101,6 +105,7 @@ impl Verb {
             Verb::Check(args) => check::run(args).await,
             Verb::Status(target) => status::run(&target).await,
             Verb::Keys(Remote { action, target }) => keys::run(action, &target).await,
+            Verb::Schemes(Remote { action, target }) => schemes::run(action, &target).await,
             Verb::Member(Remote { action, target }) => member::run(action, &target).await,
             Verb::Leader(Remote { action, target }) => member::run_leader(action, &target).await,
             Verb::Snapshot(Remote { action, target }) => snapshot::run(action, &target).await,

@@ -28,6 +28,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let settings = flags.load()?;
     settings.start_logs();
     super::process::raise_open_file_limit();
+    // A limit on the size of files then fails a write as a full disk does, and doesn't kill the process.
+    let _oversize = signal(SignalKind::from_raw(super::process::Signal::XFSZ.as_raw()))?;
 
     let (node, gateway) = tokio::select! {
         started = start(&settings) => started?,
@@ -43,13 +45,14 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
             }
         }
     };
+    let failure = tokio::select! {
+        () = reloads => None,
+        () = stop.requested() => None,
+        cause = node.failed() => Some(cause),
+    };
+    // A node that has failed drains too: the other members store the results of its runs.
     tokio::select! {
-        () = reloads => {}
-        () = stop.requested() => {}
-        cause = node.failed() => bail!("exiting: {cause}"),
-    }
-    tokio::select! {
-        () = drain(&settings, node, gateway) => Ok(()),
+        () = drain(&settings, node, gateway) => failure.map_or(Ok(()), |cause| bail!("exiting: {cause}")),
         () = stop.requested() => bail!("stopped without draining, on a second signal"),
     }
 }

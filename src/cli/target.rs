@@ -51,13 +51,7 @@ impl Target {
         let addresses = if self.api.is_empty() { vec![reachable(node.api()).to_string()] } else { self.api.clone() };
         let client = Client::new(addresses.iter().map(url).collect(), self.ca_file.as_deref())?;
         let token = self.token(&node)?;
-        // A gateway would pass the token on to its upstream, whose answers could be taken for the cluster's.
-        let probe = client.send(Request::get("/livez").body(Bytes::new())?).await?;
-        ensure!(
-            probe.headers().contains_key("onceward-version"),
-            "{} is not a node's API port; give the address that `serve` has as --api",
-            addresses.join(",")
-        );
+        expect_api_port(&client, &addresses.join(",")).await?;
         client.with_token(token.first())
     }
 
@@ -74,8 +68,18 @@ impl Target {
     }
 }
 
+/// A gateway would pass the token on to its upstream, whose answers could be taken for the cluster's.
+pub async fn expect_api_port(client: &Client, address: &str) -> anyhow::Result<()> {
+    let probe = client.send(Request::get("/livez").body(Bytes::new())?).await?;
+    ensure!(
+        probe.headers().contains_key("onceward-version"),
+        "{address} is not a node's API port; give the address that `serve` has as --api"
+    );
+    Ok(())
+}
+
 /// A node that listens on every address is reached on loopback.
-fn reachable(listening: SocketAddr) -> SocketAddr {
+pub fn reachable(listening: SocketAddr) -> SocketAddr {
     match listening {
         SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
         SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),

@@ -154,7 +154,7 @@ impl NodeBuilder {
         let peer = peer.map(|addr| socket::bind("peer", addr)?.into_std()).transpose()?;
         let secret =
             peer.is_some().then(|| self.secret(&self.cluster_secret, "cluster-secret", &*folder)).transpose()?;
-        let net = Arc::new(TlsNet::new(peer.zip(secret.as_ref()))?);
+        let net = Arc::new(TlsNet::new(peer.zip(secret.as_ref()), self.heartbeat * 16)?);
         let reachable_at = net.addr().filter(|addr| !addr.ip().is_unspecified());
         settings.members.entry(self.name).or_insert(reachable_at.map(|addr| addr.to_string()).unwrap_or_default());
 

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::runtime::Handle;
 
+use super::descriptors::{Refill, Reserve};
 use crate::raft::host::{File, Folder};
 
 const UNCACHE_EVERY: u64 = 512 << 10;
@@ -19,6 +20,7 @@ const READ_AHEAD: u64 = 8 << 20;
 pub(crate) struct DataDir {
     path: PathBuf,
     lock: fs::File,
+    reserve: Arc<Reserve>,
 }
 
 /// Adds the action and the path to an error.
@@ -27,11 +29,11 @@ fn failed<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::
 }
 
 fn open(path: &Path, create: bool) -> io::Result<fs::File> {
-    OpenOptions::new().read(true).write(true).create(create).mode(0o600).open(path).map_err(failed("open", path))
+    OpenOptions::new().read(true).write(true).create(create).mode(0o600).open(path)
 }
 
 fn sync_folder(path: &Path) -> io::Result<()> {
-    fs::File::open(path).and_then(|folder| folder.sync_all()).map_err(failed("sync", path))
+    fs::File::open(path)?.sync_all()
 }
 
 /// Creates the folder and those above it, durably.
@@ -39,7 +41,7 @@ fn create_folder(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path).map_err(failed("use the directory", path))?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(failed("create the directory", &path))?;
-    path.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+    path.ancestors().skip(1).take(missing).try_for_each(|path| sync_folder(path).map_err(failed("sync", path)))
 }
 
 impl DataDir {
@@ -47,9 +49,11 @@ impl DataDir {
         create_folder(path)?;
         // A mounted volume may belong to another user. The files in it are private all the same.
         let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
-        let lock = open(&path.join("lock"), true)?;
+        let (lock, reserve) = (path.join("lock"), Arc::new(Reserve::default()));
+        let lock = open(&lock, true).map_err(failed("open", &lock))?;
+        reserve.refill();
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), lock, reserve }),
             Err(TryLockError::Error(error)) => Err(failed("lock", path)(error)),
             Err(TryLockError::WouldBlock) => Err(io::Error::new(
                 io::ErrorKind::ResourceBusy,
@@ -60,12 +64,17 @@ impl DataDir {
 
     /// Its files, with blocking work run on `runtime`.
     pub fn folder(&self, runtime: &Handle) -> Arc<dyn Folder> {
-        Arc::new(Directory { path: self.path.clone(), runtime: Some(runtime.clone()) })
+        Arc::new(Directory { path: self.path.clone(), runtime: Some(runtime.clone()), reserve: self.reserve.clone() })
     }
 
     /// Its files, with blocking work run by the caller.
     pub fn blocking_folder(&self) -> Arc<dyn Folder> {
-        Arc::new(Directory { path: self.path.clone(), runtime: None })
+        Arc::new(Directory { path: self.path.clone(), runtime: None, reserve: self.reserve.clone() })
+    }
+
+    /// Makes work that waits for a file descriptor fail instead.
+    pub fn stop_waiting(&self) {
+        self.reserve.stop_waiting();
     }
 }
 
@@ -79,25 +88,28 @@ impl Drop for DataDir {
 struct Directory {
     path: PathBuf,
     runtime: Option<Handle>,
+    reserve: Arc<Reserve>,
 }
 
 impl Folder for Directory {
     fn folder(&self, name: &str) -> io::Result<Arc<dyn Folder>> {
         let path = self.path.join(name);
         create_folder(&path)?;
-        Ok(Arc::new(Self { path, runtime: self.runtime.clone() }))
+        Ok(Arc::new(Self { path, runtime: self.runtime.clone(), reserve: self.reserve.clone() }))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
         let names =
             |entries: fs::ReadDir| entries.map(|it| Ok(it?.file_name().to_string_lossy().into_owned())).collect();
-        fs::read_dir(&self.path).and_then(names).map_err(failed("list", &self.path))
+        let _refill = Refill(self.reserve.clone());
+        self.reserve.open(|| fs::read_dir(&self.path)).and_then(names).map_err(failed("list", &self.path))
     }
 
     fn open(&self, name: &str, create: bool) -> io::Result<Arc<dyn File>> {
         let path = self.path.join(name);
         Ok(Arc::new(OpenFile {
-            file: open(&path, create)?,
+            file: self.reserve.open(|| open(&path, create)).map_err(failed("open", &path))?,
+            _refill: Refill(self.reserve.clone()),
             path,
             last_write: 0.into(),
             uncached: 0.into(),
@@ -116,7 +128,8 @@ impl Folder for Directory {
     }
 
     fn sync(&self) -> io::Result<()> {
-        sync_folder(&self.path)
+        let _refill = Refill(self.reserve.clone());
+        self.reserve.open(|| sync_folder(&self.path)).map_err(failed("sync", &self.path))
     }
 
     fn path(&self, name: &str) -> String {
@@ -137,6 +150,7 @@ impl Folder for Directory {
 
 struct OpenFile {
     file: fs::File,
+    _refill: Refill,
     path: PathBuf,
     /// Where the latest write began.
     last_write: AtomicU64,

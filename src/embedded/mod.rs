@@ -1,9 +1,11 @@
 //! A cluster member inside the application.
 
 mod builder;
+mod descriptors;
 mod disk;
 mod net;
 mod restore;
+mod revocable;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -85,7 +87,8 @@ impl Node {
         Ok(())
     }
 
-    /// Replaces the cluster secrets for connections from now on. It blocks for some milliseconds.
+    /// Replaces the cluster secrets. If that retires one, the open connections to other members are closed, and made
+    /// again. It blocks for some milliseconds.
     pub fn set_cluster_secret(&self, secret: Secrets) {
         if let Err(error) = self.net.set_secret(&secret) {
             tracing::error!("the old cluster secret stays in force: {error}");
@@ -127,6 +130,9 @@ impl Node {
     }
 
     /// Waits until the member stops by itself, and says why: a full disk, a failed sync, a damaged file.
+    ///
+    /// It then refuses new claims, but hands the results of runs under way to the other members until it is dropped.
+    /// So let those runs end, and then call [`Node::shutdown`].
     pub async fn failed(&self) -> String {
         let cause = self.ended.clone().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
         cause.unwrap_or_else(|| "the node's thread ended".to_owned())
@@ -152,8 +158,12 @@ impl Node {
                     cause = core.failure() => {
                         tracing::error!("the node has stopped: {cause}");
                         end.send_replace(Some(cause));
+                        if core.has_other_members() {
+                            stopped.cancelled().await;
+                        }
                     }
                 }
+                dir.stop_waiting();
                 core.stop().await;
                 std::io::Result::Ok(())
             });

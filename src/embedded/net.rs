@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
+use super::revocable::Connections;
 use crate::raft::host::{Handshake, Net};
 use crate::wire::peer_tls::PeerTls;
 use crate::wire::{Io, Secrets, socket};
@@ -20,18 +22,23 @@ const MAX_HANDSHAKES: usize = 128;
 pub(super) struct TlsNet {
     addr: Option<SocketAddr>,
     /// `None` for a cluster of one that has no peer port.
-    tls: RwLock<Option<PeerTls>>,
+    tls: RwLock<Option<(PeerTls, Secrets)>>,
+    connections: Connections,
+    /// How long a name's addresses may take, all together, to accept a connection.
+    connect_timeout: Duration,
     bound: Mutex<Option<std::net::TcpListener>>,
     listener: Mutex<Option<Arc<TcpListener>>>,
     handshakes: Mutex<VecDeque<oneshot::Sender<()>>>,
 }
 
 impl TlsNet {
-    pub fn new(port: Option<(std::net::TcpListener, &Secrets)>) -> io::Result<Self> {
+    pub fn new(port: Option<(std::net::TcpListener, &Secrets)>, connect_timeout: Duration) -> io::Result<Self> {
         let (bound, secret) = port.unzip();
         Ok(Self {
             addr: bound.as_ref().map(std::net::TcpListener::local_addr).transpose()?,
-            tls: RwLock::new(secret.map(PeerTls::new).transpose()?),
+            tls: RwLock::new(secret.map(PeerTls::new).transpose()?.zip(secret.cloned())),
+            connections: Connections::default(),
+            connect_timeout,
             bound: Mutex::new(bound),
             listener: Mutex::default(),
             handshakes: Mutex::default(),
@@ -43,7 +50,11 @@ impl TlsNet {
     }
 
     pub fn set_secret(&self, secret: &Secrets) -> io::Result<()> {
-        *self.tls.write() = Some(PeerTls::new(secret)?);
+        let new = (PeerTls::new(secret)?, secret.clone());
+        let old = self.tls.write().replace(new);
+        if old.is_some_and(|(_, old)| secret.retires_any_of(&old)) {
+            self.connections.revoke_all();
+        }
         Ok(())
     }
 
@@ -58,17 +69,16 @@ impl TlsNet {
     }
 
     fn tls(&self) -> io::Result<PeerTls> {
-        self.tls.read().clone().ok_or_else(|| io::Error::other("this node has no peer port; set `peer` or `members`"))
+        let tls = self.tls.read().as_ref().map(|(tls, _)| tls.clone());
+        tls.ok_or_else(|| io::Error::other("this node has no peer port; set `peer` or `members`"))
     }
 }
 
 impl Net for TlsNet {
     fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Io>>> {
         Box::pin(async move {
-            // A host name is looked up on every dial, since its address may change.
-            let (tls, socket) = (self.tls()?, TcpStream::connect(address).await?);
-            socket.set_nodelay(true)?;
-            tls.connect(socket).await
+            let socket = self.connections.track(socket::connect(address, self.connect_timeout).await?);
+            self.tls()?.connect(socket).await
         })
     }
 
@@ -76,7 +86,7 @@ impl Net for TlsNet {
     fn accept(&self) -> BoxFuture<'_, Handshake> {
         Box::pin(async move {
             let Some(listener) = self.listener.lock().clone() else { return std::future::pending().await };
-            let (socket, tls) = (socket::accept(&listener).await, self.tls());
+            let (socket, tls) = (self.connections.track(socket::accept(&listener).await), self.tls());
             let (place, evicted) = oneshot::channel();
             let mut handshakes = self.handshakes.lock();
             handshakes.retain(|place| !place.is_closed());

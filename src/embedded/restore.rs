@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::DataDir;
+use crate::node::RESTORING;
 use crate::raft::identity;
 use crate::raft::snapshot::{self, Incoming, Snapshots};
 use crate::table::Table;
@@ -23,7 +24,8 @@ pub struct Restored {
 /// the bytes read so far.
 ///
 /// Nodes that are then started on such directories form a new cluster from the backup. Keys that were first used
-/// after the backup was taken are unknown to it, and can run again.
+/// after the backup was taken are unknown to it, and can run again. No node starts on a directory whose restore
+/// failed or was interrupted; restore into it again.
 pub fn restore(
     backup: impl AsRef<Path>,
     data_dir: impl AsRef<Path>,
@@ -45,9 +47,11 @@ pub fn restore(
         return Err(in_use());
     }
     let snapshots = Snapshots::open(folder.folder(snapshot::FOLDER)?)?;
-    if snapshots.current().is_some() || snapshots.seed_digest().is_some() {
+    if folder.read(RESTORING)?.is_none() && (snapshots.current().is_some() || snapshots.seed_digest().is_some()) {
         return Err(in_use());
     }
+    folder.replace(RESTORING, b"")?;
+    snapshots.delete_unused()?;
     let mut copy = || {
         let (mut incoming, mut chunk, mut bytes) = (Incoming::new(snapshots.clone()), vec![0; 1 << 20], 0);
         while let len @ 1.. = file.read(&mut chunk)? {
@@ -59,6 +63,8 @@ pub fn restore(
         let (manifest, table) = (incoming.finish()?, Table::default());
         snapshots.load(&manifest, &table)?;
         snapshots.plant(&manifest)?;
+        folder.remove(RESTORING)?;
+        folder.sync()?;
         let keys = table.census();
         Ok(Restored { keys: keys.in_flight + keys.unknown + keys.completed + keys.expired, bytes })
     };

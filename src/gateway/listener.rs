@@ -85,6 +85,7 @@ impl Listener {
         http.http1().max_buf_size(LARGEST_HEAD).writev(false);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(limits.header_timeout);
         http.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(LARGEST_HEAD as u32);
+        http.http2().max_send_buf_size(LARGEST_HEAD);
         let closed = CancellationToken::new();
         let (open, tasks, draining) = (AtomicUsize::new(0), TaskTracker::new(), closed.child_token());
         let shared = Arc::new(Shared { current, limits, http, open, tasks, draining, closed });
@@ -113,11 +114,12 @@ impl Drop for Listener {
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let most_refusals = MOST_REFUSALS.min(socket::descriptors_for_clients() / 16);
     loop {
         let stream = socket::accept(&listener).await;
         let past_limit = shared.open.fetch_add(1, Relaxed).checked_sub(shared.limits.connections);
         let seat = Seat { shared: shared.clone(), is_past_limit: past_limit.is_some(), latest: AtomicU8::new(0) };
-        if past_limit.is_none_or(|refusals| refusals < MOST_REFUSALS) {
+        if past_limit.is_none_or(|refusals| refusals < most_refusals) {
             shared.tasks.spawn(open(stream, Arc::new(seat)));
         }
     }

@@ -8,6 +8,7 @@ mod listener;
 mod pool;
 mod proxy;
 mod settings;
+mod stream;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -63,7 +64,8 @@ impl Gateway {
     pub async fn start(settings: GatewaySettings, store: Store) -> Result<Self, ConfigError> {
         // Bound first, so that a client who comes while the routes load waits instead of being refused.
         let bound = Listener::bind(settings.listen)?;
-        let stack = Stack::load(&settings, IfDown::Retry, |rules| IdempotencyLayer::new(store, rules)).await?;
+        let settings = GatewaySettings { limits: settings.limits.within_descriptors(), ..settings };
+        let stack = Stack::load(&settings, IfDown::Retry, |rules| IdempotencyLayer::start(store, rules)).await?;
         let current = Arc::new(RwLock::new(Arc::new(stack)));
         let listener = Listener::start(bound, settings.limits, current.clone());
         Ok(Self { current, listener })
@@ -75,10 +77,11 @@ impl Gateway {
     }
 
     /// Puts new settings in force for the requests that follow, all but `listen` and `limits`. After an error, the
-    /// old ones are still in force.
+    /// old ones are still in force. An edit that could run a key twice is such an error.
     pub async fn reload(&self, settings: GatewaySettings) -> Result<(), ConfigError> {
         let settings = GatewaySettings { limits: self.listener.limits(), ..settings };
-        let stack = Stack::load(&settings, IfDown::Fail, |rules| self.current.read().layer.with_rules(rules)).await?;
+        let layer = self.current.read().layer.clone();
+        let stack = Stack::load(&settings, IfDown::Fail, |rules| layer.with_rules(rules)).await?;
         *self.current.write() = Arc::new(stack);
         Ok(())
     }
@@ -94,32 +97,53 @@ impl Gateway {
 }
 
 impl Stack {
-    async fn load(
+    async fn load<F: Future<Output = Result<IdempotencyLayer, ConfigError>>>(
         settings: &GatewaySettings,
         if_down: IfDown,
-        layer: impl FnOnce(Arc<Rules>) -> IdempotencyLayer,
+        layer: impl FnOnce(Arc<Rules>) -> F,
     ) -> Result<Self, ConfigError> {
         let (proxy, tls) = (Proxy::new(settings)?, settings.acceptor()?);
         let rules = Rules::load(settings.config(), if_down).await?;
         rules.log();
-        Ok(Self { layer: layer(rules), proxy, tls, trust_forwarded: settings.trust_forwarded })
+        Ok(Self { layer: layer(rules).await?, proxy, tls, trust_forwarded: settings.trust_forwarded })
     }
 }
 
 impl GatewaySettings {
-    /// Checks all that [`Gateway::start`] does, without listening, and gives the routes. Here an OpenAPI URL that is
-    /// down is an error.
+    /// Checks all that [`Gateway::start`] does, without listening, and gives the routes. Here an OpenAPI, JWKS or auth
+    /// URL that is down is an error.
     pub async fn check(&self) -> Result<RouteTable, ConfigError> {
         Proxy::new(self)?;
         self.acceptor()?;
-        Ok(Rules::load(self.config(), IfDown::Fail).await?.table())
+        let rules = Rules::load(self.config(), IfDown::Fail).await?;
+        rules.probe().await?;
+        Ok(rules.table())
+    }
+
+    /// Fails if a gateway on this cluster would refuse these settings as an unsafe edit. It returns any warnings.
+    pub async fn check_edit(&self, store: Store) -> Result<Vec<String>, ConfigError> {
+        self.rules_without_document().await?.preview(store).await
     }
 
     /// The store's key for a client's `key`, on a request with these credentials. The method and path matter only if a
     /// route has callers of its own.
     pub async fn key_for(&self, request: &http::request::Parts, key: &str) -> Result<Key, ConfigError> {
-        let without_document = Self { openapi: None, openapi_prefix: None, ..self.clone() };
-        Rules::load(without_document.config(), IfDown::Fail).await?.key_for(request, key).await
+        Ok(self.keys_for(request, key, &[]).await?[0])
+    }
+
+    /// [`key_for`](Self::key_for), and then the key under each of these schemes, given as the API port lists their
+    /// `settings`. It returns at least one.
+    pub async fn keys_for(
+        &self,
+        request: &http::request::Parts,
+        key: &str,
+        schemes: &[String],
+    ) -> Result<Vec<Key>, ConfigError> {
+        self.rules_without_document().await?.keys_for(request, key, schemes).await
+    }
+
+    async fn rules_without_document(&self) -> Result<Arc<Rules>, ConfigError> {
+        Rules::load(Self { openapi: None, openapi_prefix: None, ..self.clone() }.config(), IfDown::Retry).await
     }
 
     fn acceptor(&self) -> Result<Option<TlsAcceptor>, ConfigError> {

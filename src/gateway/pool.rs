@@ -2,6 +2,9 @@
 //!
 //! A general client repeats a request when a reused connection fails, and can't say whether any of it was sent. Both
 //! matter here, so the pool only lends connections, and the proxy decides.
+//!
+//! Some servers close each connection after one answer, without saying so, and a write that crosses that close has an
+//! unknown outcome. So a write gets a used connection only once the upstream has been seen to keep one open.
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -18,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::ServiceExt;
 
+use super::stream::Stream;
 use super::{GatewaySettings, Upstream};
 use crate::ConfigError;
 use crate::idempotency::outbound::{self, Connector, IDLE, causes};
@@ -26,13 +30,46 @@ use crate::idempotency::outbound::{self, Connector, IDLE, causes};
 const SHUNNED: Duration = Duration::from_secs(5);
 const MOST_HEADERS: usize = 1000;
 
+/// How long a connection must stay open after its answer to show that the upstream keeps them: at first, and after
+/// the upstream has been seen not to.
+const FIRST_PROOF: Duration = Duration::from_millis(100);
+const LATER_PROOF: Duration = Duration::from_millis(750);
+/// How many connections are kept idle while that is in doubt.
+const MOST_ON_TRIAL: usize = 32;
+
+pub(super) struct Connection {
+    pub(super) sender: SendRequest<Body>,
+    /// How many answers it has carried.
+    pub(super) answers: u64,
+}
+
+struct Idle {
+    /// Each with the time that it came back, the latest last.
+    connections: Vec<(Instant, Connection)>,
+    /// `None` while the upstream is known to keep connections open.
+    proof_needed: Option<Duration>,
+}
+
+impl Idle {
+    /// Drops the connections that are closed or too old, and learns from them.
+    fn tidy(&mut self, now: Instant) {
+        for (since, connection) in &self.connections {
+            if connection.sender.is_closed() && connection.answers == 1 {
+                self.proof_needed = Some(LATER_PROOF);
+                break;
+            }
+            self.proof_needed.take_if(|proof| now - *since >= *proof && connection.sender.is_ready());
+        }
+        self.connections.retain(|(since, connection)| now - *since < IDLE && !connection.sender.is_closed());
+    }
+}
+
 pub(super) struct Pool {
     upstream: Upstream,
     pub(super) host: HeaderValue,
     connector: Connector,
     connect_timeout: Duration,
-    /// Each with the time that it came back, the latest last.
-    idle: Mutex<Vec<(Instant, SendRequest<Body>)>>,
+    idle: Mutex<Idle>,
     /// When connecting last failed, unless it has worked since.
     failed: Mutex<Option<Instant>>,
 }
@@ -43,9 +80,13 @@ impl Pool {
         let pool = Arc::new(Self {
             upstream: upstream.clone(),
             host: host.parse().map_err(|error| ConfigError::at(upstream, error))?,
-            connector: outbound::connector(&upstream.0, settings.upstream_ca.as_deref())?,
+            connector: outbound::connector(
+                &upstream.0,
+                settings.upstream_ca.as_deref(),
+                settings.limits.connect_timeout,
+            )?,
             connect_timeout: settings.limits.connect_timeout,
-            idle: Mutex::default(),
+            idle: Mutex::new(Idle { connections: Vec::new(), proof_needed: Some(FIRST_PROOF) }),
             failed: Mutex::default(),
         });
         tokio::spawn(close_idle(Arc::downgrade(&pool)));
@@ -57,20 +98,34 @@ impl Pool {
     }
 
     /// The idle connection that was used last. One that is still finishing its exchange is passed over.
-    pub(super) fn reuse(&self) -> Option<SendRequest<Body>> {
+    pub(super) fn reuse(&self, can_resend: bool) -> Option<Connection> {
         let now = Instant::now();
         let mut idle = self.idle.lock();
-        let at = idle.iter().rposition(|(_, connection)| connection.is_ready())?;
-        (now - idle[at].0 < IDLE).then(|| idle.remove(at).1)
+        if idle.proof_needed.is_some() {
+            idle.tidy(now);
+        }
+        if idle.proof_needed.is_some_and(|proof| !can_resend || proof == LATER_PROOF) {
+            return None;
+        }
+        let at = idle.connections.iter().rposition(|(_, connection)| connection.sender.is_ready())?;
+        (now - idle.connections[at].0 < IDLE).then(|| idle.connections.remove(at).1)
+    }
+
+    /// Learns from whether a connection's second request was answered.
+    pub(super) fn note_reuse(&self, connection: &Connection, was_answered: bool) {
+        if connection.answers == 1 {
+            self.idle.lock().proof_needed = (!was_answered).then_some(LATER_PROOF);
+        }
     }
 
     /// Logs only a change, since an upstream that is down fails every request.
-    pub(super) async fn connect(&self) -> Option<SendRequest<Body>> {
+    pub(super) async fn connect(&self) -> Option<Connection> {
         let opening = async {
             let stream = self.connector.clone().oneshot(self.upstream.0.clone()).await.map_err(|e| causes(&*e))?;
-            let (sender, connection) = forgiving().handshake(stream).await.map_err(|error| causes(&error))?;
+            let (sender, connection) =
+                forgiving().handshake(Stream::new(stream)).await.map_err(|error| causes(&error))?;
             tokio::spawn(connection.with_upgrades());
-            Ok(sender)
+            Ok(Connection { sender, answers: 0 })
         };
         let timed_out = |_| Err(format!("no connection in {:?}", self.connect_timeout));
         let opened = tokio::time::timeout(self.connect_timeout, opening).await.unwrap_or_else(timed_out);
@@ -94,21 +149,22 @@ fn forgiving() -> http1::Builder {
 
 async fn close_idle(pool: Weak<Pool>) {
     loop {
-        tokio::time::sleep(IDLE / 2).await;
+        tokio::time::sleep(IDLE / 4).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.idle.lock().retain(|(since, connection)| since.elapsed() < IDLE && !connection.is_closed());
+        pool.idle.lock().tidy(Instant::now());
     }
 }
 
 /// An upstream's response body, which gives its connection back when it has been read to its end.
 pub(super) struct Lent {
     body: Incoming,
-    loan: Option<(Arc<Pool>, SendRequest<Body>)>,
+    loan: Option<(Arc<Pool>, Connection)>,
 }
 
 impl Lent {
-    pub(super) fn new(body: Incoming, pool: Arc<Pool>, connection: SendRequest<Body>) -> Self {
-        let mut lent = Self { body, loan: Some((pool, connection)) };
+    /// Without a `loan`, the connection is not used again.
+    pub(super) fn new(body: Incoming, loan: Option<(Arc<Pool>, Connection)>) -> Self {
+        let mut lent = Self { body, loan };
         if lent.body.is_end_stream() {
             lent.give_back();
         }
@@ -116,9 +172,10 @@ impl Lent {
     }
 
     fn give_back(&mut self) {
-        if let Some((pool, connection)) = self.loan.take().filter(|(_, connection)| !connection.is_closed()) {
-            let now = Instant::now();
-            pool.idle.lock().push((now, connection));
+        let Some((pool, connection)) = self.loan.take() else { return };
+        let (now, mut idle) = (Instant::now(), pool.idle.lock());
+        if idle.proof_needed.is_none() || idle.connections.len() < MOST_ON_TRIAL {
+            idle.connections.push((now, Connection { answers: connection.answers + 1, ..connection }));
         }
     }
 }

@@ -1,31 +1,32 @@
-//! Sends a request to an upstream, at most once.
+//! Sends a request to an upstream. A write is sent at most once.
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::body::Body;
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::header::{CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING};
-use http::{HeaderValue, Request, Response, StatusCode, Version};
-use http_body::Body as _;
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use tower::Service;
 
 use super::GatewaySettings;
 use super::inbound::{self, Tunnel};
-use super::pool::{Lent, Pool};
+use super::pool::{Connection, Lent, Pool};
 use crate::idempotency::body::{self, Paced};
 use crate::idempotency::ending::NoResponse;
 use crate::idempotency::headers;
 use crate::idempotency::outbound::causes;
-use crate::{Code, ConfigError, Problem};
+use crate::{Attempt, Code, ConfigError, Problem};
 
 pub(super) type Forwarding = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
@@ -53,7 +54,10 @@ impl Proxy {
     }
 
     async fn forward(self, request: Request<Body>) -> Response<Body> {
-        let mut request = request.map(|body| body::boxed(Paced::new(body, self.0.body_timeout)));
+        let mut request = request.map(|body| body::boxed(Upload(Paced::new(body, self.0.body_timeout))));
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS);
+        let is_retryable = is_read || request.extensions().get::<Attempt>().is_some();
+        let mut can_reuse = true;
         let tunnel = request.extensions_mut().remove::<Tunnel>();
         frame(&mut request);
         let keeps_host = self.0.preserve_host && request.headers().contains_key(HOST);
@@ -62,25 +66,34 @@ impl Proxy {
                 request.headers_mut().insert(HOST, pool.host.clone());
             }
             loop {
-                let reused = pool.reuse();
+                let can_resend = is_read && request.body().is_end_stream();
+                let reused = can_reuse.then(|| pool.reuse(can_resend)).flatten();
                 let is_new = reused.is_none();
                 let connection = if is_new { Box::pin(pool.connect()).await } else { reused };
                 let Some(mut connection) = connection else { break };
-                let mut failure = match connection.try_send_request(request).await {
+                let spare = (can_resend && !is_new).then(|| copy_of_head(&request));
+                let answer = connection.sender.try_send_request(request).await;
+                pool.note_reuse(&connection, answer.is_ok());
+                let mut failure = match answer {
                     Ok(response) => return deliver(response, tunnel, pool, connection),
                     Err(failure) => failure,
                 };
                 // hyper gives the request back only if it has written none of it.
-                match failure.take_message() {
-                    Some(unsent) => request = unsent,
-                    None => return unanswered(&failure.into_error()),
-                }
+                request = match (failure.take_message(), spare) {
+                    (Some(unsent), _) => unsent,
+                    (None, Some(spare)) => {
+                        can_reuse = false;
+                        spare
+                    }
+                    (None, None) => return unanswered(&failure.into_error(), is_retryable),
+                };
                 if is_new {
                     break;
                 }
             }
         }
-        no_response(Code::UpstreamUnreachable, "No upstream took a connection, so the request was not sent. Retry.")
+        let detail = "No upstream took a connection, so the request was not sent. Retry.";
+        no_response(Problem::new(Code::UpstreamUnreachable, detail))
     }
 }
 
@@ -109,6 +122,44 @@ impl Service<Request<Body>> for Proxy {
     }
 }
 
+/// A client's body on its way to the upstream. If that answers without reading it all, the rest is still read for a
+/// while, or the client would get a reset in place of the answer.
+struct Upload(Paced<Body>);
+
+impl HttpBody for Upload {
+    type Data = Bytes;
+    type Error = Problem;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Problem>>> {
+        let frame = Pin::new(&mut self.0).poll_frame(cx);
+        if matches!(frame, Poll::Ready(None | Some(Err(_)))) {
+            self.0.body = Body::empty();
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        body::linger(std::mem::take(&mut self.0.body));
+    }
+}
+
+fn copy_of_head(request: &Request<Body>) -> Request<Body> {
+    let mut copy = Request::new(Body::empty());
+    (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
+    *copy.headers_mut() = request.headers().clone();
+    copy
+}
+
 /// Frames the request by the body that it really has, whatever the client's headers said.
 fn frame(request: &mut Request<Body>) {
     let length = request.body().size_hint().exact();
@@ -129,18 +180,23 @@ fn deliver(
     mut response: Response<Incoming>,
     tunnel: Option<Tunnel>,
     pool: &Arc<Pool>,
-    connection: SendRequest<Body>,
+    connection: Connection,
 ) -> Response<Body> {
+    let says = |word| headers::items(response.headers(), CONNECTION).any(|it| it.eq_ignore_ascii_case(word));
+    let is_last = says("close") || (response.version() == Version::HTTP_10 && !says("keep-alive"));
     *response.version_mut() = Version::HTTP_11;
     if response.headers().contains_key(TRANSFER_ENCODING) {
         response.headers_mut().remove(CONTENT_LENGTH);
     }
     headers::remove_hop_by_hop(response.headers_mut());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return response.map(|body| body::boxed(Lent::new(body, pool.clone(), connection)));
+        return response.map(|body| body::boxed(Lent::new(body, (!is_last).then(|| (pool.clone(), connection)))));
     }
     let Some(Tunnel { client, seat }) = tunnel else {
-        return no_response(Code::UpstreamNoAnswer, "The upstream switched protocols without being asked to.");
+        return no_response(Problem::new(
+            Code::UpstreamNoAnswer,
+            "The upstream switched protocols without being asked to.",
+        ));
     };
     let upstream = hyper::upgrade::on(&mut response);
     tokio::spawn(async move {
@@ -156,7 +212,7 @@ fn deliver(
 }
 
 /// The answer when a request was sent, at least in part, and no status came.
-fn unanswered(error: &hyper::Error) -> Response<Body> {
+fn unanswered(error: &hyper::Error, is_retryable: bool) -> Response<Body> {
     let mut chain = std::iter::successors(error.source(), |&cause| cause.source());
     // Only the body of a request without a key is still the client's to break.
     if let Some(clients_fault) = chain.find_map(|cause| cause.downcast_ref::<Problem>()) {
@@ -167,13 +223,16 @@ fn unanswered(error: &hyper::Error) -> Response<Body> {
     } else {
         tracing::debug!("an upstream did not answer: {}", causes(error));
     }
-    let detail = "The request was sent and no readable answer came, so it may have taken effect. \
-                  Retry a write only if it had an Idempotency-Key, and with the same one.";
-    no_response(Code::UpstreamNoAnswer, detail)
+    let cause = "The request was sent and no readable answer came, so it may have taken effect.";
+    let problem = |advice| Problem::new(Code::UpstreamNoAnswer, format!("{cause} {advice}"));
+    no_response(match is_retryable {
+        true => problem("Retry it, with the same Idempotency-Key if it had one."),
+        false => problem("It had no Idempotency-Key, so find out before you send it again.").not_retryable(),
+    })
 }
 
-fn no_response(code: Code, detail: &str) -> Response<Body> {
-    let mut response = Problem::new(code, detail).to_response();
-    response.extensions_mut().insert(NoResponse(code));
+fn no_response(problem: Problem) -> Response<Body> {
+    let mut response = problem.to_response();
+    response.extensions_mut().insert(NoResponse(problem.code()));
     response
 }

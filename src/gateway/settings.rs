@@ -9,9 +9,11 @@ use std::time::Duration;
 use http::Uri;
 use serde::{Deserialize, Deserializer};
 
+use crate::idempotency::routes::policy::{DEFAULT_MAX_REQUEST, DEFAULT_TIMEOUT};
+use crate::idempotency::routes::route;
 use crate::idempotency::rules::Config;
 use crate::idempotency::{cors, outbound, setting};
-use crate::{AuthUrlSettings, CallerSource, ConfigError, JwtSettings, OnUnknown, Route};
+use crate::{AuthUrlSettings, CallerSource, ConfigError, JwtSettings, Level, OnUnknown, Route};
 
 /// The settings of a [`Gateway`](crate::Gateway). Only `upstream` and `caller` have no default.
 #[derive(Clone, Debug, Deserialize)]
@@ -31,6 +33,8 @@ pub struct GatewaySettings {
     pub trust_forwarded: bool,
     /// Serves HTTPS instead of HTTP.
     pub tls: Option<TlsSettings>,
+    /// Names this API, where several with different callers share one cluster.
+    pub service: Option<String>,
     /// Where a caller's identity comes from.
     #[serde(deserialize_with = "setting::list")]
     pub caller: Vec<CallerSource>,
@@ -56,6 +60,22 @@ pub struct GatewaySettings {
     /// The largest body of a request with a key: 10 MiB.
     #[serde(deserialize_with = "setting::size")]
     pub max_request: u64,
+    /// The level of a write that no route or document gives one: optional.
+    pub level: Level,
+    /// How long a claim outlives a node that stopped renewing it: the node's own lease.
+    #[serde(deserialize_with = "setting::duration")]
+    pub lease: Option<Duration>,
+    /// How long a key is good for, from its first use: the node's own retention.
+    #[serde(deserialize_with = "setting::duration")]
+    pub retention: Option<Duration>,
+    /// The fields that are left out when requests are compared: JSON pointers, and query or form names.
+    #[serde(deserialize_with = "route::ignored")]
+    pub ignore: Vec<String>,
+    /// More statuses that release the key instead of being stored.
+    #[serde(deserialize_with = "setting::list")]
+    pub release_on: Vec<u16>,
+    /// Whether a response's body is stored, as by default.
+    pub store_body: bool,
     /// Bounds on what clients can hold.
     pub limits: LimitSettings,
     /// Routes, which come before the document's.
@@ -64,7 +84,6 @@ pub struct GatewaySettings {
 
 impl Default for GatewaySettings {
     fn default() -> Self {
-        let Config { on_unknown, timeout, max_request, .. } = Config::default();
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             upstream: Vec::new(),
@@ -79,9 +98,16 @@ impl Default for GatewaySettings {
             openapi: None,
             openapi_prefix: None,
             cors_origins: Vec::new(),
-            on_unknown,
-            timeout,
-            max_request,
+            service: None,
+            on_unknown: OnUnknown::Rerun,
+            timeout: DEFAULT_TIMEOUT,
+            max_request: DEFAULT_MAX_REQUEST,
+            level: Level::Optional,
+            lease: None,
+            retention: None,
+            ignore: Vec::new(),
+            release_on: Vec::new(),
+            store_body: true,
             limits: LimitSettings::default(),
             route: Vec::new(),
         }
@@ -110,9 +136,25 @@ impl GatewaySettings {
 
     pub(super) fn config(&self) -> Config {
         let settings = self.clone();
+        let defaults = Route {
+            level: Some(settings.level),
+            caller: settings.caller,
+            lease: settings.lease,
+            timeout: Some(settings.timeout),
+            retention: settings.retention,
+            on_unknown: Some(settings.on_unknown),
+            ignore: Some(settings.ignore),
+            release_on: Some(settings.release_on),
+            store_body: Some(settings.store_body),
+            max_request: Some(settings.max_request),
+            ..Route::default()
+        };
         Config {
-            callers: settings.caller,
+            is_gateway: true,
+            service: settings.service,
+            defaults,
             closure: None,
+            lists_closure: false,
             tenant: settings.tenant,
             jwt: settings.jwt,
             auth_url: settings.auth_url,
@@ -121,9 +163,7 @@ impl GatewaySettings {
             openapi: settings.openapi,
             openapi_prefix: settings.openapi_prefix,
             cors_origins: settings.cors_origins,
-            on_unknown: settings.on_unknown,
-            timeout: settings.timeout,
-            max_request: settings.max_request,
+            runs: settings.limits.runs,
             buffer_memory: settings.limits.buffer_memory,
             body_timeout: settings.limits.body_timeout,
         }
@@ -150,6 +190,8 @@ pub struct TlsSettings {
 pub struct LimitSettings {
     /// Open client connections: 10,000. One more gets 503.
     pub connections: usize,
+    /// Requests at the upstream at once, with or without a key: 10,000. No caller or route can take them all.
+    pub runs: usize,
     /// The memory that all buffered bodies share: 256 MiB.
     #[serde(deserialize_with = "setting::size")]
     pub buffer_memory: u64,
@@ -167,9 +209,25 @@ pub struct LimitSettings {
 
 impl Default for LimitSettings {
     fn default() -> Self {
-        let Config { buffer_memory, body_timeout, .. } = Config::default();
+        let Config { runs, buffer_memory, body_timeout, .. } = Config::default();
         let (header_timeout, connect_timeout) = (Duration::from_secs(75), Duration::from_secs(3));
-        Self { connections: 10_000, buffer_memory, header_timeout, body_timeout, connect_timeout }
+        Self { connections: 10_000, runs, buffer_memory, header_timeout, body_timeout, connect_timeout }
+    }
+}
+
+impl LimitSettings {
+    /// Lowers `connections` and `runs` alike, so that their sockets fit the process's limit on open files.
+    pub(super) fn within_descriptors(self) -> Self {
+        // Some are for connections that are being refused, and for idle ones to the upstream.
+        let available = crate::wire::socket::descriptors_for_clients() / 8 * 7;
+        let wanted = self.connections.saturating_add(self.runs);
+        if wanted <= available {
+            return self;
+        }
+        let fit = |count: usize| ((count as u128 * available as u128 / wanted as u128) as usize).max(count.min(1));
+        let (connections, runs) = (fit(self.connections), fit(self.runs));
+        tracing::info!("the limit on open files allows {connections} connections and {runs} runs");
+        Self { connections, runs, ..self }
     }
 }
 

@@ -1,8 +1,6 @@
 //! Request bodies, within limits of size, time and memory.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,6 +13,8 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, Sleep};
 
+use super::limits::out_of_buffers;
+use super::shares::Share;
 use crate::{Code, Problem};
 
 /// After its first `body-timeout`, a buffered body must keep up this many bytes a second.
@@ -28,40 +28,29 @@ pub(crate) fn boxed(body: impl HttpBody<Data = Bytes, Error: Into<BoxError>> + S
     if body.is_end_stream() { Body::empty() } else { Body::new(body) }
 }
 
-/// The memory that all buffered bodies share.
-pub(super) struct Budget {
-    used: AtomicU64,
-    limit: u64,
-}
-
-impl Budget {
-    pub(super) fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { used: AtomicU64::new(0), limit })
+pin_project_lite::pin_project! {
+    /// A body that keeps its request's place among the runs until it has been sent.
+    pub(super) struct Holding<B> {
+        #[pin]
+        pub(super) body: B,
+        pub(super) place: Option<Share>,
     }
 }
 
-/// One request's part of the [`Budget`], given back on drop.
-pub(super) struct Share {
-    budget: Arc<Budget>,
-    bytes: u64,
-}
+impl<B: HttpBody> HttpBody for Holding<B> {
+    type Data = B::Data;
+    type Error = B::Error;
 
-impl Share {
-    pub(super) fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), bytes: 0 }
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.project().body.poll_frame(cx)
     }
 
-    /// Counts more bytes, and says whether the budget still holds.
-    pub(super) fn grow(&mut self, bytes: usize) -> bool {
-        let bytes = bytes as u64;
-        self.bytes += bytes;
-        self.budget.used.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
     }
-}
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 
@@ -77,10 +66,12 @@ impl Joined {
         self.only.len() + self.all.len()
     }
 
-    pub(super) fn push(&mut self, chunk: Bytes) {
+    /// `to_come` is how many more bytes have been announced. Room for them is set aside, and touched only as they come.
+    pub(super) fn push(&mut self, chunk: Bytes, to_come: usize) {
         if self.len() == 0 {
             self.only = chunk;
         } else {
+            self.all.reserve(self.only.len() + chunk.len() + to_come);
             self.all.extend_from_slice(&std::mem::take(&mut self.only));
             self.all.extend_from_slice(&chunk);
         }
@@ -93,7 +84,7 @@ impl Joined {
 
 /// A client's body, which fails with a [`Problem`] if it breaks off or pauses for too long.
 pub(crate) struct Paced<B> {
-    body: B,
+    pub(crate) body: B,
     longest_pause: Duration,
     /// Made only once the body keeps us waiting.
     pause: Option<Pin<Box<Sleep>>>,
@@ -152,21 +143,32 @@ pub(super) async fn read(body: &mut Body, most: u64, timeout: Duration, share: &
             return Err(too_large());
         }
         if !share.grow(chunk.len()) {
-            return Err(Problem::new(Code::Overloaded, "Too many request bodies are being held. Retry shortly."));
+            return Err(out_of_buffers());
         }
         if joined.len() > 0 && start.elapsed() > timeout + Duration::from_secs(length / SLOWEST_RATE) {
             return Err(too_slow());
         }
-        joined.push(chunk);
+        joined.push(chunk, body.size_hint().lower().min(most - length) as usize);
     }
     Ok(joined.into_bytes())
 }
 
 /// Reads what is left of a refused request, for a short while. Closing on a client that is still sending resets the
 /// connection, and it would never see the refusal.
-pub(super) fn discard(mut body: Body, headers: &HeaderMap) {
+pub(super) fn discard(body: Body, headers: &HeaderMap) {
     // Reading would tell a client that waits for `100 Continue` to go ahead.
-    if !body.is_end_stream() && !headers.contains_key(http::header::EXPECT) {
-        tokio::spawn(tokio::time::timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    if !headers.contains_key(http::header::EXPECT) {
+        linger(body);
+    }
+}
+
+/// Reads and drops what is left of a body, for a short while.
+pub(crate) fn linger(mut body: Body) {
+    if !body.is_end_stream()
+        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    {
+        runtime.spawn(async {
+            tokio::time::timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }).await
+        });
     }
 }

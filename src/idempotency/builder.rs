@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::request::Parts;
 
 use super::rules::{Config, IfDown, Rules};
-use super::{AuthUrlSettings, CallerSource, ConfigError, IdempotencyLayer, JwtSettings, Route};
+use super::{AuthUrlSettings, CallerSource, ConfigError, IdempotencyLayer, JwtSettings, Level, Route};
 use crate::{OnUnknown, Store};
 
 /// Builds an [`IdempotencyLayer`].
@@ -25,13 +25,26 @@ impl LayerBuilder {
     /// Identifies the caller by what the application's auth found, such as a user's id in the request's extensions.
     /// It must be the same for every retry. A request with a key that nothing identifies gets 401.
     pub fn caller<I: AsRef<[u8]>>(mut self, find: impl Fn(&Parts) -> Option<I> + Send + Sync + 'static) -> Self {
+        self.config.lists_closure = true;
+        self.spare_caller(find)
+    }
+
+    /// Keeps a closure at hand without making it a source, to find the keys that were or will be made with it. Use it
+    /// for a while before [`caller`](Self::caller) is added to a running service, and after it is removed.
+    pub fn spare_caller<I: AsRef<[u8]>>(mut self, find: impl Fn(&Parts) -> Option<I> + Send + Sync + 'static) -> Self {
         self.config.closure = Some(Arc::new(move |request| find(request).map(|id| id.as_ref().to_vec())));
+        self
+    }
+
+    /// Names this API, where several with different callers share one cluster.
+    pub fn service(mut self, name: impl Into<String>) -> Self {
+        self.config.service = Some(name.into());
         self
     }
 
     /// Adds a source of the caller's identity. Every source that is present in a request counts.
     pub fn caller_source(mut self, source: CallerSource) -> Self {
-        self.config.callers.push(source);
+        self.config.defaults.caller.push(source);
         self
     }
 
@@ -85,19 +98,61 @@ impl LayerBuilder {
 
     /// What becomes of a key whose run may or may not have done its work. By default it runs again.
     pub fn on_unknown(mut self, choice: OnUnknown) -> Self {
-        self.config.on_unknown = choice;
+        self.config.defaults.on_unknown = Some(choice);
         self
     }
 
     /// How long a run's lease is renewed and its client is kept waiting: 10 minutes by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.config.timeout = timeout;
+        self.config.defaults.timeout = Some(timeout);
         self
     }
 
     /// The largest body of a request with a key: 10 MiB by default.
     pub fn max_request(mut self, bytes: u64) -> Self {
-        self.config.max_request = bytes;
+        self.config.defaults.max_request = Some(bytes);
+        self
+    }
+
+    /// The level of a write that no route or document gives one: optional by default.
+    pub fn level(mut self, level: Level) -> Self {
+        self.config.defaults.level = Some(level);
+        self
+    }
+
+    /// How long a claim outlives a node that stopped renewing it. By default, the node's own lease.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.config.defaults.lease = Some(lease);
+        self
+    }
+
+    /// How long a key is good for, from its first use. By default, the node's own retention.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.config.defaults.retention = Some(retention);
+        self
+    }
+
+    /// Leaves a field out when requests are compared: a JSON pointer, or a query or form name.
+    pub fn ignore(mut self, field: impl Into<String>) -> Self {
+        self.config.defaults = self.config.defaults.ignore(field);
+        self
+    }
+
+    /// Adds a status that releases the key instead of being stored.
+    pub fn release_on(mut self, status: u16) -> Self {
+        self.config.defaults = self.config.defaults.release_on(status);
+        self
+    }
+
+    /// With `false`, a response's body is never stored, and a replay only points to the resource.
+    pub fn store_body(mut self, store: bool) -> Self {
+        self.config.defaults.store_body = Some(store);
+        self
+    }
+
+    /// How many requests with a key may run at once: 10,000 by default. No caller or route can take them all.
+    pub fn runs(mut self, runs: usize) -> Self {
+        self.config.runs = runs;
         self
     }
 
@@ -114,9 +169,11 @@ impl LayerBuilder {
     }
 
     /// Checks the settings, and loads what they name. An OpenAPI URL that is down is retried in the background.
+    ///
+    /// It fails if keys that are in use were made under settings that these could not work out.
     pub async fn build(self) -> Result<IdempotencyLayer, ConfigError> {
         let rules = Rules::load(self.config, IfDown::Retry).await?;
         rules.log();
-        Ok(IdempotencyLayer::new(self.store, rules))
+        IdempotencyLayer::start(self.store, rules).await
     }
 }

@@ -1,22 +1,27 @@
 //! Stores a run's response and delivers it, holding no more of its body than can be stored.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::body::{Joined, Share};
+use super::body::Joined;
 use super::headers::{self, IDEMPOTENCY_STORED};
 use super::replay;
-use crate::{Claim, StoredResponse};
+use super::shares::{Share, charged};
+use crate::{Claim, Code, InvalidResponse, Problem, StoredResponse};
 
 type Piece = Result<Frame<Bytes>, axum::Error>;
+
+/// A response over this size waits for a retry if there is no buffer memory to deliver it with.
+const LARGE: usize = 16 << 10;
 
 /// Why reading stopped.
 enum Stop {
@@ -30,74 +35,94 @@ enum Stop {
 
 pub(super) struct Capture {
     pub(super) claim: Claim,
+    /// The response's share of the buffer memory.
     pub(super) share: Share,
+    /// The run's place among the runs.
+    pub(super) place: Share,
     pub(super) deadline: Instant,
     pub(super) store_body: bool,
     pub(super) own_location: Option<String>,
 }
 
 impl Capture {
-    pub(super) async fn store_and_deliver(mut self, response: Response<Body>, deliver: impl FnOnce(Response<Body>)) {
+    pub(super) async fn store_and_deliver(self, response: Response<Body>, deliver: impl FnOnce(Response<Body>)) {
+        let Self { claim, mut share, place, deadline, store_body, own_location } = self;
         let (mut head, mut body) = response.into_parts();
-        let (status, headers, deadline) = (head.status, head.headers.clone(), self.deadline);
-        if headers::media_type(&headers) == "text/event-stream" {
+        let (status, headers) = (head.status, head.headers.clone());
+        let is_live = headers::media_type(&headers) == "text/event-stream";
+        let store = async |start: Bytes, stop: &Stop| {
+            let is_whole = matches!(stop, Stop::End | Stop::Trailers(_)) && start.len() <= StoredResponse::MAX_BODY;
+            let keep_body = is_whole && (store_body || start.is_empty());
+            complete(claim, replay::record(status, headers, start, keep_body, own_location.as_deref())).await
+        };
+        if is_live {
             let (client, live) = channel();
             deliver(Response::from_parts(head, live));
-            let (start, stop) = self.read(&mut body, Some(&client)).await;
-            self.store(status, headers, start, &stop).await;
+            let (start, stop) = read(&mut body, Some(&client), deadline).await;
+            store(start, &stop).await;
             return finish(stop, body, client, deadline).await;
         }
-        let (start, stop) = self.read(&mut body, None).await;
-        if !self.store(status, headers, start.clone(), &stop).await {
+        let (start, stop) = read(&mut body, None, deadline).await;
+        // A result is stored whatever the budget says. Until then, the bound on runs is the bound on results.
+        let is_stored = store(start.clone(), &stop).await;
+        if !is_stored {
             head.headers.insert(IDEMPOTENCY_STORED, HeaderValue::from_static("false"));
         }
+        let has_room = share.grow(start.len());
         if let Stop::End = stop {
-            return deliver(Response::from_parts(head, start.into()));
+            return deliver(match has_room {
+                true => Response::from_parts(head, charged(start, share).into()),
+                false if is_stored && store_body && start.len() > LARGE => stored_but_not_sent().to_response(),
+                false => Response::from_parts(head, charged(start, place).into()),
+            });
         }
         let (client, rest) = channel();
-        let _ = client.send(Ok(Frame::data(start))).await;
+        let place = Arc::new(place);
+        let _ = client.send(Ok(Frame::data(charged(start, (share, (!has_room).then(|| place.clone())))))).await;
         deliver(Response::from_parts(head, rest));
         finish(stop, body, client, deadline).await;
     }
+}
 
-    /// Reads as much as can be stored. With a `live` client it reads to the end, passing each chunk on.
-    async fn read(&mut self, body: &mut Body, live: Option<&mpsc::Sender<Piece>>) -> (Bytes, Stop) {
-        let mut start = Joined::default();
-        let reading = async {
-            loop {
-                let chunk = match next(body).await.map(|piece| piece.map(Frame::into_data)) {
-                    None => return Stop::End,
-                    Some(Err(error)) => return Stop::Broken(error),
-                    Some(Ok(Err(trailers))) => return Stop::Trailers(trailers),
-                    Some(Ok(Ok(chunk))) => chunk,
-                };
-                if start.len() <= StoredResponse::MAX_BODY {
-                    // A result is never refused. Past the budget, new requests are.
-                    self.share.grow(chunk.len());
-                    start.push(chunk.clone());
-                }
-                match live {
-                    Some(client) => drop(client.send(Ok(Frame::data(chunk))).await),
-                    None if start.len() > StoredResponse::MAX_BODY => return Stop::TooLarge,
-                    None => {}
-                }
+fn stored_but_not_sent() -> Problem {
+    let detail = "The request ran and its response is stored, but too many responses are waiting for this caller to \
+                  read them. Retry with the same key to get it.";
+    Problem::new(Code::Overloaded, detail)
+}
+
+/// Reads as much as can be stored. With a `live` client it reads to the end, passing each chunk on.
+async fn read(body: &mut Body, live: Option<&mpsc::Sender<Piece>>, deadline: Instant) -> (Bytes, Stop) {
+    let mut start = Joined::default();
+    let reading = async {
+        loop {
+            let chunk = match next(body).await.map(|piece| piece.map(Frame::into_data)) {
+                None => return Stop::End,
+                Some(Err(error)) => return Stop::Broken(error),
+                Some(Ok(Err(trailers))) => return Stop::Trailers(trailers),
+                Some(Ok(Ok(chunk))) => chunk,
+            };
+            if start.len() <= StoredResponse::MAX_BODY {
+                start.push(chunk.clone(), body.size_hint().lower().min(StoredResponse::MAX_BODY as u64) as usize);
             }
-        };
-        let stop = timeout_at(self.deadline, reading).await.unwrap_or_else(|late| Stop::Broken(axum::Error::new(late)));
-        (start.into_bytes(), stop)
-    }
+            match live {
+                Some(client) => drop(client.send(Ok(Frame::data(chunk))).await),
+                None if start.len() > StoredResponse::MAX_BODY => return Stop::TooLarge,
+                None => {}
+            }
+        }
+    };
+    let stop = timeout_at(deadline, reading).await.unwrap_or_else(|late| Stop::Broken(axum::Error::new(late)));
+    (start.into_bytes(), stop)
+}
 
-    /// Says whether the result is now safe.
-    async fn store(self, status: StatusCode, headers: HeaderMap, start: Bytes, stop: &Stop) -> bool {
-        let is_whole = matches!(stop, Stop::End | Stop::Trailers(_)) && start.len() <= StoredResponse::MAX_BODY;
-        let keep_body = is_whole && (self.store_body || start.is_empty());
-        let id = self.claim.id();
-        let stored = match replay::record(status, headers, start, keep_body, self.own_location.as_deref()) {
-            Ok(record) => self.claim.complete(record).await.map_err(|error| error.to_string()),
-            Err(error) => Err(error.to_string()),
-        };
-        stored.inspect_err(|error| tracing::warn!(%id, %error, "a result is delivered without being stored")).is_ok()
-    }
+/// Says whether the result is now safe.
+async fn complete(claim: Claim, record: Result<StoredResponse, InvalidResponse>) -> bool {
+    let id = claim.id();
+    let stored = match record {
+        Ok(record) => claim.complete(record).await,
+        Err(error) => Err(error.into()),
+    };
+    stored.inspect_err(|error| tracing::warn!(%id, %error, "a result is delivered without being stored")).is_ok()
 }
 
 fn channel() -> (mpsc::Sender<Piece>, Body) {

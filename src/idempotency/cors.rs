@@ -1,7 +1,8 @@
 //! Lets pages from the listed origins send a key and read our answers.
 //!
-//! An application's own CORS policy stands, and only gains our headers. Where it has none the origin is let in, but
-//! without cookies: that is for the application to allow.
+//! An application's own CORS policy stands, and only gains our headers. Where it has none, an origin that is listed by
+//! name is let in, but without cookies: that is for the application to allow. `*` lets nobody in by itself, since an
+//! application that leaves out its grant may be denying that origin.
 
 use axum::body::Body;
 use http::header::{
@@ -98,6 +99,9 @@ impl Listed {
     fn apply(self, response: &mut Response<Body>) {
         let has_policy = response.headers().contains_key(ALLOW_ORIGIN);
         let is_ours = response.headers().contains_key(IDEMPOTENCY_ERROR);
+        if !has_policy && !is_ours && !self.named {
+            return;
+        }
         if let Some((method, others)) = self.preflight.as_ref().filter(|_| !has_policy) {
             *response = Response::default();
             *response.status_mut() = StatusCode::NO_CONTENT;

@@ -3,6 +3,7 @@
 use axum::body::Body;
 use http::Response;
 
+use super::redirect;
 use super::routes::Policy;
 use crate::{Code, IDEMPOTENCY_ERROR, OnUnknown};
 
@@ -17,6 +18,10 @@ pub(super) enum Ending {
     Store,
     /// A retry may run.
     Release,
+    /// A retry may run, and must get the same id, since this run may have had an effect.
+    ReleaseFailed,
+    /// The client may go on to another URL with the same key.
+    Redirect,
     /// The work may have been done, and the route would rather wait for a person than do it twice.
     Hold,
     /// Nothing was sent, so the key goes back to what it was.
@@ -26,23 +31,27 @@ pub(super) enum Ending {
 }
 
 impl Ending {
-    pub(super) fn of_response(response: &Response<Body>, policy: &Policy) -> Self {
+    pub(super) fn of_response(response: &Response<Body>, policy: &Policy, is_gateway: bool) -> Self {
         match (response.extensions().get(), response.status().as_u16()) {
             (Some(NoResponse(Code::UpstreamUnreachable)), _) => Self::Withdraw,
             (Some(NoResponse(_)), _) => Self::Abandon,
+            (_, status @ 500..) if policy.release_on.contains(&status) => Self::ReleaseFailed,
             (_, status) if policy.release_on.contains(&status) => Self::Release,
-            (_, 500 | 502 | 504) => Self::of_failure(policy),
+            // A proxy between us and the API sends these when it stops waiting, and the API goes on.
+            (_, 504 | 524) if is_gateway && policy.on_unknown == OnUnknown::Rerun => Self::Abandon,
+            (_, 500..) => Self::of_failure(policy),
             _ if response.headers().contains_key(IDEMPOTENCY_ERROR) => Self::Release,
             (_, 401 | 403 | 408 | 425 | 429) => Self::Release,
             (_, 200..=299 | 302 | 303 | 400..=499) => Self::Store,
+            _ if redirect::is_followed(response.status()) => Self::Redirect,
             _ => Self::Release,
         }
     }
 
     /// For a run that failed at an unknown point.
     pub(super) fn of_failure(policy: &Policy) -> Self {
-        match policy.claim.on_unknown {
-            OnUnknown::Rerun => Self::Release,
+        match policy.on_unknown {
+            OnUnknown::Rerun => Self::ReleaseFailed,
             OnUnknown::Hold => Self::Hold,
         }
     }

@@ -11,25 +11,33 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response};
 use http_body::Body as HttpBody;
 use tokio_util::task::TaskTracker;
 use tower::{Layer, Service};
 
 use super::admit::Keyed;
-use super::body::{self, Budget};
+use super::body::{self, Holding};
 use super::cors::Grant;
+use super::limits::Limits;
 use super::routes::Level;
 use super::rules::Rules;
-use super::{LayerBuilder, RouteTable, headers, key};
+use super::scheme::Registry;
+use super::shares::Share;
+use super::{ConfigError, LayerBuilder, RouteTable, headers, key};
+use crate::record::SchemeId;
 use crate::{Code, Problem, Store};
 
 /// What every request of one layer shares.
 pub(super) struct Engine {
     pub(super) store: Store,
     pub(super) rules: Arc<Rules>,
-    pub(super) budget: Arc<Budget>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) limits: Limits,
     pub(super) runs: TaskTracker,
+    /// Tells other layers on the same store that this one's scheme is not an earlier edit of theirs.
+    _in_use: Option<Arc<SchemeId>>,
 }
 
 impl Engine {
@@ -57,21 +65,28 @@ impl IdempotencyLayer {
         LayerBuilder::new(store)
     }
 
-    pub(crate) fn new(store: Store, rules: Arc<Rules>) -> Self {
-        let budget = Budget::new(rules.buffer_memory);
-        Self { engine: Arc::new(Engine { store, rules, budget, runs: TaskTracker::new() }) }
+    pub(crate) async fn start(store: Store, rules: Arc<Rules>) -> Result<Self, ConfigError> {
+        let (registry, limits) = (rules.registry(store.clone()), Limits::new(rules.runs, rules.buffer_memory));
+        registry.start().await?;
+        let _in_use = (!rules.is_gateway).then(|| store.use_scheme(rules.scheme.id));
+        Ok(Self { engine: Arc::new(Engine { store, rules, registry, limits, runs: TaskTracker::new(), _in_use }) })
     }
 
-    /// A layer with other rules, which shares this one's memory budget and runs.
+    /// A layer with other rules, which shares this one's limits and runs. It fails if the edit is not safe.
     #[cfg(feature = "gateway")]
-    pub(crate) fn with_rules(&self, rules: Arc<Rules>) -> Self {
-        let Engine { store, budget, runs, .. } = &*self.engine;
-        Self { engine: Arc::new(Engine { store: store.clone(), rules, budget: budget.clone(), runs: runs.clone() }) }
+    pub(crate) async fn with_rules(&self, rules: Arc<Rules>) -> Result<Self, ConfigError> {
+        let (store, limits, runs) = (self.engine.store.clone(), self.engine.limits.clone(), self.engine.runs.clone());
+        let mut registry = self.engine.registry.clone();
+        if rules.scheme.id != self.engine.rules.scheme.id {
+            registry = rules.registry(store.clone());
+            registry.take_over_from(&self.engine.registry).await?;
+        }
+        Ok(Self { engine: Arc::new(Engine { store, rules, registry, limits, runs, _in_use: None }) })
     }
 
     /// The routes that are in force.
     pub fn routes(&self) -> RouteTable {
-        self.engine.rules.routes.table()
+        self.engine.rules.table()
     }
 
     /// Waits until every run has ended and been stored, also those whose client has gone, or until `deadline` has
@@ -97,23 +112,40 @@ impl IdempotencyLayer {
             level => key::find(&head.headers, route.alias).and_then(|key| match (key, level) {
                 (None, Some(Level::Required)) => Err(key_required()),
                 (None, None) => Err(routes_unavailable()),
+                (Some(_), _) if is_grpc(&head) => Err(Problem::new(Code::RequestInvalid, NO_GRPC)),
                 (key, _) => Ok(key.map(String::from)),
             }),
         };
+        let mut place = None;
+        let key = key.and_then(|key| {
+            if key.is_none() && engine.rules.is_gateway {
+                place = Some(engine.limits.unkeyed(&head, route.template)?);
+            }
+            Ok(key)
+        });
         let way = match key {
             Ok(None) => {
                 engine.count(route.template, "unkeyed");
-                Way::Unkeyed { future: inner.call(Request::from_parts(head, body)) }
+                Way::Unkeyed { future: inner.call(Request::from_parts(head, body)), place }
             }
             Ok(Some(key)) => {
-                let (policy, template) = (route.policy.clone(), route.template.clone());
+                let (policy, template) = (engine.rules.routes.policy(&head), route.template.clone());
                 let keyed = Keyed { engine: engine.clone(), policy, template, key, head };
                 // The readiness belongs to this instance, so it goes with the request and its clone stays.
                 let ready = std::mem::replace(inner, inner.clone());
                 Way::Ours { future: Box::pin(keyed.answer(body, ready)) }
             }
             Err(problem) => {
-                let response = engine.refuse(route.template, &problem);
+                let mut response = engine.refuse(route.template, &problem);
+                if is_grpc(&head)
+                    && let Ok(message) = HeaderValue::try_from(problem.detail().replace('%', "%25"))
+                {
+                    // A gRPC client shows these, and not the body. The code is INVALID_ARGUMENT, or UNAVAILABLE.
+                    response
+                        .headers_mut()
+                        .insert("grpc-status", if problem.code().is_retryable() { 14 } else { 3 }.into());
+                    response.headers_mut().insert("grpc-message", message);
+                }
                 let refusal = async move {
                     body::discard(body, &head.headers);
                     Ok(response)
@@ -123,6 +155,15 @@ impl IdempotencyLayer {
         };
         ResponseFuture { way, grant }
     }
+}
+
+const NO_GRPC: &str = "A gRPC call can't have an Idempotency-Key: its status is in trailers, which are not stored. \
+                       Use Store::once inside the method instead.";
+
+fn is_grpc(request: &Parts) -> bool {
+    let rest =
+        request.headers.get(http::header::CONTENT_TYPE).and_then(|it| it.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
 }
 
 pub(super) fn key_required() -> Problem {
@@ -198,7 +239,7 @@ where
 pin_project_lite::pin_project! {
     #[project = WayProjection]
     enum Way<F, E> {
-        Unkeyed { #[pin] future: F },
+        Unkeyed { #[pin] future: F, place: Option<Share> },
         Ours { future: BoxFuture<'static, Result<Response<Body>, E>> },
     }
 }
@@ -222,7 +263,10 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let response = match this.way.project() {
-            WayProjection::Unkeyed { future } => ready!(future.poll(cx))?.map(Body::new),
+            WayProjection::Unkeyed { future, place } => ready!(future.poll(cx))?.map(|body| match place.take() {
+                None => Body::new(body),
+                place => body::boxed(Holding { body, place }),
+            }),
             WayProjection::Ours { future } => ready!(future.as_mut().poll(cx))?,
         };
         Poll::Ready(Ok(this.grant.take().unwrap_or(Grant::Off).apply(response)))

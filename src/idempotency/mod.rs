@@ -13,15 +13,20 @@ mod coding;
 pub(crate) mod cors;
 pub(crate) mod ending;
 mod fingerprint;
+mod hashes;
 pub(crate) mod headers;
 mod key;
 mod layer;
+mod limits;
 pub(crate) mod outbound;
+mod redirect;
 mod replay;
-mod routes;
+pub(crate) mod routes;
 pub(crate) mod rules;
 mod run;
+mod scheme;
 pub(crate) mod setting;
+mod shares;
 
 pub use builder::LayerBuilder;
 pub use caller::{AuthUrlSettings, CallerSource, JwtSettings};
@@ -30,5 +35,5 @@ pub use headers::{
     IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED,
 };
 pub use layer::{Idempotency, IdempotencyLayer, ResponseFuture};
-pub use routes::{Route, RouteTable};
+pub use routes::{Level, Route, RouteTable};
 pub use setting::ConfigError;

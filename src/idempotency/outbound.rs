@@ -39,7 +39,7 @@ pub(crate) fn url(text: &str) -> Result<Uri, ConfigError> {
 }
 
 /// Opens connections to `url`'s host, trusting the system's authorities and those in the file `ca`.
-pub(crate) fn connector(url: &Uri, ca: Option<&Path>) -> Result<Connector, ConfigError> {
+pub(crate) fn connector(url: &Uri, ca: Option<&Path>, timeout: Duration) -> Result<Connector, ConfigError> {
     let tls = if url.scheme() == Some(&Scheme::HTTPS) {
         crate::wire::tls::client_config(ca).map_err(|error| ConfigError::at(url, error))?
     } else {
@@ -50,11 +50,7 @@ pub(crate) fn connector(url: &Uri, ca: Option<&Path>) -> Result<Connector, Confi
             .with_root_certificates(rustls::RootCertStore::empty())
             .with_no_client_auth()
     };
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(Duration::from_secs(60)));
-    Ok(HttpsConnector::from((tcp, tls)))
+    Ok(HttpsConnector::from((crate::wire::socket::connector(timeout), tls)))
 }
 
 /// An error with its causes, on one line.
@@ -74,7 +70,7 @@ impl Endpoint {
         let url = url(text)?;
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE);
-        Ok(Self { client: client.build(connector(&url, ca)?), url })
+        Ok(Self { client: client.build(connector(&url, ca, FETCH_TIMEOUT / 2)?), url })
     }
 
     /// The response, whatever its status, if its body is within `limit`.
@@ -113,6 +109,10 @@ pub(crate) fn is_url(text: &str) -> bool {
 impl Location {
     pub(super) fn new(text: &str, ca: Option<&Path>) -> Result<Self, ConfigError> {
         Ok(if is_url(text) { Self::Url(Box::new(Endpoint::new(text, ca)?)) } else { Self::File(text.into()) })
+    }
+
+    pub(super) fn url(&self) -> Option<&Uri> {
+        if let Self::Url(endpoint) = self { Some(&endpoint.url) } else { None }
     }
 
     pub(super) async fn read(&self, limit: usize) -> Result<Bytes, String> {

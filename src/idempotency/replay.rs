@@ -12,11 +12,16 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::headers::{self, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_REPLAYED, TRUE};
+use super::limits::out_of_buffers;
+use super::shares::{Share, charged};
 use super::{coding, setting};
-use crate::{InvalidResponse, StoredResponse};
+use crate::{InvalidResponse, Problem, StoredResponse};
 
 /// A longer `id` is not one, and stays out of the store with the rest of the body.
 const LONGEST_ID: usize = 1024;
+
+/// What a response that waits for its client costs beside its own bytes.
+const DELIVERY: usize = 1024;
 
 /// The resource that a request names by itself.
 pub(super) fn own_location(request: &Parts) -> Option<String> {
@@ -105,8 +110,11 @@ fn top_level_id(headers: &HeaderMap, start: Bytes) -> Option<String> {
     (is_whole && is_plain && id.len() <= LONGEST_ID).then(|| id.to_owned())
 }
 
-/// The answer to a duplicate of the request that `stored` answered.
-pub(super) fn replay(stored: &StoredResponse, request: &Parts) -> Response<Body> {
+/// The answer to a duplicate of the request that `stored` answered. It keeps `share` until it has been sent.
+pub(super) fn replay(stored: &StoredResponse, request: &Parts, mut share: Share) -> Result<Response<Body>, Problem> {
+    if !share.grow(DELIVERY + stored.as_bytes().len()) {
+        return Err(out_of_buffers());
+    }
     let mut headers = HeaderMap::with_capacity(8);
     for (name, value) in stored.headers() {
         // The store API takes any bytes, so an operator's settlement may hold what is no header, or stale framing.
@@ -121,13 +129,13 @@ pub(super) fn replay(stored: &StoredResponse, request: &Parts) -> Response<Body>
         false => stored.body(),
     };
     let is_readable = coding::codings(&headers).all(|coding| coding::is_accepted(&request.headers, &coding));
-    let decoded = if is_readable { None } else { coding::decode(&headers, bytes.clone()) };
+    let decoded = if is_readable { None } else { coding::decode(&headers, bytes.clone(), share.sibling())? };
     if decoded.is_some() {
         headers::remove_where(&mut headers, headers::describes_bytes);
     }
     headers.insert(IDEMPOTENCY_REPLAYED, TRUE);
-    let mut response = Response::new(decoded.unwrap_or_else(|| bytes.into()));
+    let mut response = Response::new(decoded.unwrap_or_else(|| charged(bytes, share).into()));
     *response.status_mut() = StatusCode::from_u16(stored.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     *response.headers_mut() = headers;
-    response
+    Ok(response)
 }

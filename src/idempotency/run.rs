@@ -4,26 +4,29 @@ use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::ACCEPT_ENCODING;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use super::body::Share;
+use super::caller::SessionCookie;
 use super::capture::Capture;
 use super::ending::{Ending, NoResponse};
+use super::hashes::Hashes;
 use super::headers::{IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_FENCE, IDEMPOTENCY_ID};
 use super::layer::{Engine, Handler};
-use super::replay;
 use super::routes::Policy;
+use super::shares::Share;
+use super::{redirect, replay};
+use crate::record::ListVersion;
 use crate::{Attempt, Claim, Code, Problem};
 
 /// How long after its timeout a run's result is still awaited. Storing it spares a second run, or settles a held key.
@@ -35,8 +38,6 @@ fn attach(attempt: Attempt, request: &mut Parts) {
     request.headers.insert(IDEMPOTENCY_ID, id);
     request.headers.insert(IDEMPOTENCY_ATTEMPT, attempt.number.into());
     request.headers.insert(IDEMPOTENCY_FENCE, attempt.fence.into());
-    // What is stored must suit a retry that takes other codings.
-    request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     request.extensions.insert(attempt);
 }
 
@@ -68,13 +69,24 @@ impl<E> Reply<E> {
     }
 }
 
+/// What a request has been given in order to run.
+pub(super) struct Granted {
+    pub(super) claim: Claim,
+    /// What it was claimed under.
+    pub(super) hashes: (Hashes, ListVersion),
+    /// Its place among the runs.
+    pub(super) place: Share,
+    pub(super) cookies: Vec<SessionCookie>,
+}
+
 /// A request that holds its claim.
 pub(super) struct Job {
     pub(super) engine: Arc<Engine>,
-    pub(super) policy: Arc<Policy>,
+    pub(super) policy: Policy,
     pub(super) template: Arc<str>,
-    pub(super) claim: Claim,
-    pub(super) share: Share,
+    pub(super) granted: Granted,
+    /// The body's share of the buffer memory.
+    pub(super) buffers: Share,
     pub(super) head: Parts,
     pub(super) body: Bytes,
 }
@@ -88,7 +100,8 @@ impl Job {
     }
 
     async fn run<S: Handler>(self, inner: S, mut reply: Reply<S::Failure>) {
-        let Self { engine, policy, template, claim, share, mut head, body } = self;
+        let Self { engine, policy, template, granted, buffers, mut head, body } = self;
+        let Granted { claim, hashes, place, cookies } = granted;
         let attempt = claim.describe();
         let own_location = replay::own_location(&head);
         attach(attempt, &mut head);
@@ -115,7 +128,10 @@ impl Job {
         };
 
         let (ending, answer) = match answer {
-            Ok(Ok(response)) => (Ending::of_response(&response, &policy), Ok(response)),
+            Ok(Ok(response)) => {
+                warn_of_reissue(&engine, &cookies, &response);
+                (Ending::of_response(&response, &policy, engine.rules.is_gateway), Ok(response))
+            }
             Ok(Err(error)) => (Ending::of_failure(&policy), Err(error)),
             Err(_panic) => (Ending::of_failure(&policy), Ok(internal_error())),
         };
@@ -125,16 +141,39 @@ impl Job {
         // If one of these fails the store keeps trying, and the lease ends the claim at the latest.
         let _ = match ending {
             Ending::Release => claim.release().await,
+            Ending::ReleaseFailed => claim.release_failed().await,
+            Ending::Redirect => {
+                let Ok((status, headers)) = answer.as_ref().map(|it| (it.status(), it.headers().clone())).map_err(drop)
+                else {
+                    return;
+                };
+                let options = policy.claim_options(Duration::ZERO);
+                tokio::join!(claim.release(), redirect::keep(&engine.store, hashes, &options, status, headers)).0
+            }
             Ending::Hold => claim.hold().await,
             Ending::Withdraw => claim.withdraw().await,
-            Ending::Abandon => Ok(()),
+            Ending::Abandon => claim.abandon().await,
             Ending::Store => {
                 let Ok(response) = answer else { return };
-                let capture = Capture { claim, share, deadline, store_body: policy.store_body, own_location };
+                let (share, store_body) = (buffers.sibling(), policy.store_body);
+                drop(buffers);
+                let capture = Capture { claim, share, place, deadline, store_body, own_location };
                 return capture.store_and_deliver(response, move |response| reply.send(Ok(response))).await;
             }
         };
         reply.send(answer);
+    }
+}
+
+fn warn_of_reissue(engine: &Engine, cookies: &[SessionCookie], response: &Response<Body>) {
+    if let Some(cookie) = cookies.iter().find(|cookie| cookie.is_reissued(response.headers()))
+        && !engine.rules.has_warned_of_cookie.swap(true, Relaxed)
+    {
+        tracing::warn!(
+            "the application has re-issued the cookie `{}`, which `caller` lists. A client that retries with its new \
+             value is another caller, and its request runs twice; unless this was a login, use `auth-url` instead",
+            cookie.name
+        );
     }
 }
 

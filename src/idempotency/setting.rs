@@ -36,6 +36,13 @@ pub(super) fn header_name(name: &str) -> Result<http::HeaderName, ConfigError> {
     name.trim().parse().map_err(|_| ConfigError(format!("`{name}` is not a header name")))
 }
 
+/// Sorted, so that reordering the configuration changes no identity.
+pub(super) fn sorted_header_names(names: &[String]) -> Result<Vec<http::HeaderName>, ConfigError> {
+    let mut names = names.iter().map(|name| header_name(name)).collect::<Result<Vec<_>, _>>()?;
+    names.sort_by(|one, other| one.as_str().cmp(other.as_str()));
+    Ok(names)
+}
+
 /// Reads a string, and parses it.
 pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
     String::deserialize(input)?.parse().map_err(de::Error::custom)
@@ -66,6 +73,11 @@ pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> 
     }
 
     input.deserialize_any(List(PhantomData))
+}
+
+/// Reads a [`list`] that may be left out, which is not the same as an empty one.
+pub(crate) fn given_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Vec<T>>, D::Error> {
+    list(input).map(Some)
 }
 
 /// Reads a [`list`] of strings, each of which must pass `check`.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::condition::Condition;
 use crate::record::{Action, Command, Outcome, Refusal};
 use crate::store::Log;
 
@@ -47,23 +48,24 @@ pub(super) struct Entrance {
     inbox: mpsc::Sender<(Command, Reply)>,
     new_work: Arc<AtomicUsize>,
     endings: Arc<AtomicUsize>,
+    condition: Arc<Condition>,
 }
 
-pub(super) fn entrance() -> (Entrance, Inbox) {
+pub(super) fn entrance(condition: Arc<Condition>) -> (Entrance, Inbox) {
     let (sender, inbox) = mpsc::channel((NEW_WORK + ENDINGS) / BASE_COST);
-    (Entrance { inbox: sender, new_work: Arc::default(), endings: Arc::default() }, inbox)
+    (Entrance { inbox: sender, new_work: Arc::default(), endings: Arc::default(), condition }, inbox)
 }
 
 impl Log for Entrance {
     fn submit(&self, command: Command) -> oneshot::Receiver<Outcome> {
-        let (spent, budget) = match command.action {
-            Action::Claim(_) | Action::Lookup => (&self.new_work, NEW_WORK),
-            _ => (&self.endings, ENDINGS),
-        };
+        let is_new_work = matches!(command.action, Action::Claim(_) | Action::Lookup | Action::Schemes(_));
+        let (spent, budget) = if is_new_work { (&self.new_work, NEW_WORK) } else { (&self.endings, ENDINGS) };
         let (cost, (sender, outcome)) = (BASE_COST + command.weight(), oneshot::channel());
         let fits = spent.fetch_add(cost, Relaxed) + cost <= budget;
         let reply = Reply { sender, _share: Share { spent: spent.clone(), cost } };
-        if fits {
+        if is_new_work && self.condition.is_detached() {
+            reply.send(Refusal::Stopped.into());
+        } else if fits {
             // The budgets keep the inbox from filling. If the node has stopped, the dropped reply says so.
             let _ = self.inbox.try_send((command, reply));
         } else {

@@ -6,12 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, Addr};
+use actix::{Addr, AsyncContext, Context};
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
-use tokio::task::spawn_local;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::Core;
@@ -108,10 +107,15 @@ fn shard_of(key: KeyId) -> usize {
 
 pub(super) fn start(core: Arc<Core>, inbox: Inbox) {
     let queue = Rc::new(Queue::default());
-    let shards = std::array::from_fn(|_| Shard::new(queue.clone()).start());
-    spawn_local(sort_arrivals(inbox, shards.clone(), queue.clone()));
+    let shards = std::array::from_fn(|_| {
+        let context = Context::new();
+        let address = context.address();
+        core.spawn("shard actor", context.into_future(Shard::new(queue.clone())));
+        address
+    });
+    core.spawn("admission", sort_arrivals(inbox, shards.clone(), queue.clone()));
     let (flights, answers) = Default::default();
-    spawn_local(Batcher { core, queue, shards, flights, answers }.run());
+    core.clone().spawn("batcher", Batcher { core, queue, shards, flights, answers }.run());
 }
 
 /// Hands claims to their shards, many in one message, and all else straight to the queue.

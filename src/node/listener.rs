@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -37,7 +38,8 @@ async fn converse(core: &Core, handshake: Handshake) -> io::Result<()> {
     };
     let (mut io, Hello { from, purpose }) = timeout(core.peers.patience * 2, greeting).await??;
     let admitted = match &purpose {
-        Purpose::Probe => Ok(()),
+        _ if core.condition.has_failed.load(Relaxed) => Err(format!("{} has failed", core.settings.name)),
+        Purpose::Probe => core.peers.learn(&from),
         Purpose::Join(address) => join(core, &from, address).await,
         Purpose::Link(target) | Purpose::Snapshot(target) => admit(core, &from, *target).await,
     };
@@ -69,8 +71,7 @@ async fn admit(core: &Core, from: &Profile, target: NodeId) -> Result<(), String
         Some(cluster) if !core.peers.log.has_entries() => identity.adopt(cluster).await.map_err(|it| it.to_string())?,
         _ => return Err(format!("{} belongs to another cluster", identity.name)),
     }
-    core.peers.learn(from);
-    Ok(())
+    core.peers.learn(from)
 }
 
 async fn join(core: &Core, from: &Profile, address: &str) -> Result<(), String> {
@@ -93,6 +94,9 @@ async fn respond(core: &Core, cluster: Option<ClusterId>, request: Request) -> R
         _ if cluster != core.peers.identity.cluster() => None,
         Request::Append(request) => {
             raft.append_entries(request).await.ok().map(|result| Response::Append(result.map_err(Into::into)))
+        }
+        Request::Vote(request) | Request::PreVote(request) if !core.peers.rollback.may_elect(request.last_log_id) => {
+            None
         }
         Request::Vote(request) => raft.vote(request).await.ok().map(Response::Vote),
         Request::PreVote(request) => raft.pre_vote(request).await.ok().map(Response::Vote),

@@ -4,6 +4,9 @@
 
 mod admission;
 mod batcher;
+mod belonging;
+mod condition;
+mod directory;
 mod formation;
 mod listener;
 mod orders;
@@ -13,25 +16,22 @@ mod upkeep;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
 use tokio::sync::watch;
-use tokio::task::spawn_local;
 
+use self::condition::Condition;
+use self::directory::Opened;
+pub(crate) use self::directory::RESTORING;
 use crate::metrics::Metrics;
 use crate::raft::host::{Folder, Net};
-use crate::raft::identity::{self, Identity};
-use crate::raft::log::Log;
-use crate::raft::machine::Machine;
 use crate::raft::network::Network;
 use crate::raft::peers::Peers;
-use crate::raft::protocol::Order;
+use crate::raft::protocol::{Order, Overview};
 use crate::raft::sequencer::Sequencer;
-use crate::raft::snapshot::{self, Snapshots};
 use crate::raft::{self, Leadership, Member, NodeId, Raft, Types};
 use crate::record::Terms;
 use crate::store::{Local, Standing, Store};
@@ -71,7 +71,8 @@ pub(crate) struct Core {
     pub settings: Settings,
     pub sequencer: Sequencer,
     pub leadership: watch::Sender<Option<Leadership>>,
-    is_draining: AtomicBool,
+    folder: Arc<dyn Folder>,
+    condition: Arc<Condition>,
     /// The leader makes one change of membership at a time.
     changing: tokio::sync::Mutex<()>,
 }
@@ -81,7 +82,21 @@ impl Core {
     pub async fn start(host: Host, settings: Settings) -> io::Result<Arc<Self>> {
         let (table, metrics) = (Arc::new(Table::default()), Arc::new(Metrics::default()));
         table.set_behind(true);
-        let (peers, machine) = open(host, &settings, &table, &metrics)?;
+        // This blocks, which holds up nobody: the member's tasks have not started.
+        let Host { folder, net, incarnation } = host;
+        let Opened { identity, log, snapshots, machine } =
+            directory::open(&folder, incarnation, &settings, &table, &metrics)?;
+        let peers = Arc::new(Peers {
+            net,
+            identity,
+            log,
+            snapshots,
+            rollback: <_>::default(),
+            listed: settings.members.clone(),
+            memory_limit: settings.memory_limit,
+            patience: settings.heartbeat * 20,
+            known: <_>::default(),
+        });
         let config = Arc::new(raft::config(settings.heartbeat));
         let raft = Raft::new(peers.identity.id, config, Network(peers.clone()), peers.log.clone(), machine);
         let raft = raft.await.map_err(io::Error::other)?;
@@ -89,18 +104,25 @@ impl Core {
         let leadership = watch::Sender::default();
         let (sequencer, sequence) =
             Sequencer::new(raft.clone(), table.clone(), leadership.subscribe(), settings.memory_limit);
-        let (entrance, inbox) = admission::entrance();
+        let (condition, changing) = (Arc::new(Condition::default()), <_>::default());
+        let (entrance, inbox) = admission::entrance(condition.clone());
         let store = Store::local(Local::new(table.clone(), entrance, settings.terms, metrics));
-        let (is_draining, changing) = Default::default();
-        let core = Arc::new(Self { store, table, raft, peers, settings, sequencer, leadership, is_draining, changing });
-        spawn_local(sequence);
+        let core =
+            Arc::new(Self { store, table, raft, peers, settings, sequencer, leadership, folder, condition, changing });
+        core.spawn("sequencer", sequence);
         batcher::start(core.clone(), inbox);
-        spawn_local(listener::run(core.clone()));
-        spawn_local(formation::run(core.clone()));
-        spawn_local(orders::promote_learners(core.clone()));
-        spawn_local(upkeep::follow_leadership(core.clone()));
-        spawn_local(upkeep::run(core.clone()));
+        core.spawn("peer listener", listener::run(core.clone()));
+        core.spawn("task for joining", formation::run(core.clone()));
+        core.spawn("watch on the members", belonging::run(core.clone()));
+        core.spawn("task for learners", orders::promote_learners(core.clone()));
+        core.spawn("watch on the leader", upkeep::follow_leadership(core.clone()));
+        core.spawn("upkeep", upkeep::run(core.clone()));
         Ok(core)
+    }
+
+    /// Runs a task whose panic fails the node.
+    pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + 'static) {
+        self.condition.spawn(name, task);
     }
 
     pub fn id(&self) -> NodeId {
@@ -122,12 +144,13 @@ impl Core {
 
     /// Whether it leads a quorum, or hears from a leader.
     pub fn is_in_touch(&self) -> bool {
-        self.inspect(|raft| {
-            // The only voter is its own quorum, and has nobody to acknowledge its heartbeats.
-            let leads_alone = raft.state.is_leader() && raft.membership_config.voter_ids().eq([raft.id]);
-            let last = raft.last_quorum_acked.or(raft.last_leader_contact);
-            leads_alone || last.is_some_and(|last| last.elapsed() < self.settings.heartbeat * 10)
-        })
+        !self.condition.has_failed.load(Relaxed)
+            && self.inspect(|raft| {
+                // The only voter is its own quorum, and has nobody to acknowledge its heartbeats.
+                let leads_alone = raft.state.is_leader() && raft.membership_config.voter_ids().eq([raft.id]);
+                let last = raft.last_quorum_acked.or(raft.last_leader_contact);
+                leads_alone || last.is_some_and(|last| last.elapsed() < self.settings.heartbeat * 10)
+            })
     }
 
     pub fn standing(&self) -> Standing {
@@ -147,17 +170,35 @@ impl Core {
     /// Gives this node a moment to apply all that the leader has.
     pub async fn catch_up(&self) {
         if let Ok(overview) = self.order(Order::Describe).await {
-            let _ = self.raft.wait(Some(self.peers.patience)).applied_index_at_least(overview.applied, "").await;
+            self.has_caught_up(&overview).await;
         }
     }
 
+    /// Waits a moment for this node to apply what the leader had applied, and says whether it has.
+    pub async fn has_caught_up(&self, overview: &Overview) -> bool {
+        self.raft.wait(Some(self.peers.patience)).applied_index_at_least(overview.applied, "").await.is_ok()
+    }
+
     pub fn is_draining(&self) -> bool {
-        self.is_draining.load(Relaxed)
+        self.condition.is_draining.load(Relaxed)
+    }
+
+    /// Why the node should be sent no requests. A lost quorum is no reason, since it still replays.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        let Condition { has_checked_in, is_removed, has_failed, .. } = &*self.condition;
+        let reasons = [
+            (has_failed.load(Relaxed), "this node has failed; its log says why"),
+            (is_removed.load(Relaxed), "this node was removed from the cluster"),
+            (self.is_draining(), "this node is draining"),
+            (self.table.is_loading(), "this node is loading a snapshot"),
+            (!has_checked_in.load(Relaxed) || self.member(self.id()).is_none(), "this node has not joined its cluster"),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
 
     /// Goes unready, and hands leadership over. Commands go on being served.
     pub async fn drain(&self) {
-        self.is_draining.store(true, Relaxed);
+        self.condition.is_draining.store(true, Relaxed);
         orders::abdicate(self).await;
     }
 
@@ -168,44 +209,33 @@ impl Core {
         let _ = self.peers.log.flush().await;
     }
 
-    /// Waits until the member can't go on, and says why.
+    /// Waits until the member can't go on, stops its Raft, and says why.
+    ///
+    /// It takes no new work from then on. While its tasks live, the results of its runs go to the other members.
     pub async fn failure(&self) -> String {
-        let (mut raft, mut damage) = (self.raft.server_metrics(), self.peers.snapshots.damage.subscribe());
+        async fn reported(cause: &watch::Sender<Option<String>>) -> String {
+            cause.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
+        }
+        let mut raft = self.raft.server_metrics();
         let stopped = async {
             while raft.borrow_watched().state != openraft::ServerState::Shutdown && raft.changed().await.is_ok() {}
             self.raft.is_initialized().await.err().map_or_else(|| "Raft stopped".to_owned(), |fatal| fatal.to_string())
         };
-        tokio::select! {
+        let cause = tokio::select! {
             biased;
-            Ok(damage) = async { damage.wait_for(Option::is_some).await.map(|it| it.clone()) } => damage.unwrap_or_default(),
+            loss = reported(&self.peers.rollback.loss) => directory::mark_rolled_back(&self.folder, loss).await.to_string(),
+            damage = reported(&self.peers.snapshots.damage) => damage,
+            panic = reported(&self.condition.panic) => panic,
             cause = stopped => cause,
-        }
+        };
+        self.condition.has_failed.store(true, Relaxed);
+        self.table.set_behind(true);
+        self.stop().await;
+        cause
     }
-}
 
-/// Reads the data directory. It blocks, which holds up nobody: the member's tasks have not started.
-fn open(host: Host, settings: &Settings, table: &Arc<Table>, metrics: &Metrics) -> io::Result<(Arc<Peers>, Machine)> {
-    let Host { folder, net, incarnation } = host;
-    folder.sync()?;
-    let identity = Identity::read(&folder, &settings.name)?;
-    // The log comes first, so a directory with an identity and no log has lost it.
-    let segment_bytes = settings.snapshot_bytes / 2;
-    let log = Log::open(folder.folder("log")?, identity.is_none(), segment_bytes, metrics.syncs.clone())?;
-    let snapshots = Snapshots::open(folder.folder(snapshot::FOLDER)?)?;
-    let identity = match identity {
-        Some(identity) => identity,
-        None if log.has_entries() || log.has_vote() || snapshots.current().is_some() => {
-            return Err(folder.damaged(identity::FILE, "it is missing"));
-        }
-        None => Identity::create(&folder, incarnation, &settings.name)?,
-    };
-    if snapshots.current().and_then(|manifest| manifest.meta.last_log_id) < log.purged() {
-        return Err(snapshots.missing());
+    /// Whether there is another member to take the results of this one's runs.
+    pub fn has_other_members(&self) -> bool {
+        self.inspect(|raft| raft.membership_config.nodes().any(|(id, _)| *id != raft.id))
     }
-    let machine = Machine::open(table.clone(), snapshots.clone())?;
-    let (listed, memory_limit, patience) = (settings.members.clone(), settings.memory_limit, settings.heartbeat * 20);
-    Ok((
-        Arc::new(Peers { net, identity, log, snapshots, listed, memory_limit, patience, known: <_>::default() }),
-        machine,
-    ))
 }

@@ -59,7 +59,7 @@ impl Actor for Shard {
 
 impl Waiter {
     fn command(&self) -> Command {
-        Command { key: self.key, action: Action::Claim(self.ask) }
+        Command { key: self.key, action: Action::Claim(self.ask.clone()) }
     }
 }
 
@@ -104,12 +104,14 @@ impl Handler<Answered> for Shard {
 /// What the log would have told `rider` just after it told `sent` this, if that is certain.
 fn shared(outcome: &Outcome, sent: &Ask, rider: &Ask) -> Option<Outcome> {
     match outcome {
+        _ if rider.hashing != sent.hashing => None,
         Outcome::Granted(grant) if rider.holder != sent.holder => {
             Some(Outcome::InFlight { holder: sent.holder, lease_left: grant.lease })
         }
         Outcome::InFlight { holder, .. } if rider.holder != *holder => Some(outcome.clone()),
         Outcome::Finished(_)
         | Outcome::Replay(_)
+        | Outcome::UnderAlias(_)
         | Outcome::Refused(Refusal::Reused(_) | Refusal::Expired | Refusal::Full | Refusal::Quota) => {
             Some(outcome.clone())
         }

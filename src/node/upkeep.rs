@@ -57,6 +57,9 @@ pub(super) async fn run(core: Arc<Core>) {
         if core.leader() == Some(core.id()) && core.raft.trigger().heartbeat().await.is_err() {
             return;
         }
+        core.inspect(|raft| {
+            raft.replication.as_ref().map(|matched| core.peers.rollback.note_progress(matched, raft.last_applied))
+        });
         let (applied, committed, membership) =
             core.inspect(|raft| (raft.last_applied, raft.cluster_committed, raft.membership_config.clone()));
         let is_behind = if core.is_in_touch() {
@@ -65,7 +68,7 @@ pub(super) async fn run(core: Arc<Core>) {
             // A node that has just started gives the leader a moment to tell it what it missed.
             started.elapsed() < core.peers.patience
         };
-        core.table.set_behind(is_behind);
+        core.table.set_behind(is_behind || core.condition.is_detached());
         core.sequencer.set_memory_limit(core.peers.smallest_memory_limit(membership.nodes().map(|(id, _)| *id)));
         core.peers.forget_all_but(|id| membership.get_node(&id).is_some() || core.leader() == Some(id));
         compaction.step(&core).await;

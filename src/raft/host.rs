@@ -67,10 +67,15 @@ impl dyn Folder {
 
     /// After a crash the file holds either its old bytes or these.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.replace_with(name, |file| file.write_at(bytes, 0))
+    }
+
+    /// After a crash the file is either as it was, or as `fill` leaves an empty one.
+    pub fn replace_with(&self, name: &str, fill: impl FnOnce(&dyn File) -> io::Result<()>) -> io::Result<()> {
         let draft = format!("{name}.new");
         let file = self.open(&draft, true)?;
         file.set_len(0)?;
-        file.write_at(bytes, 0)?;
+        fill(&*file)?;
         file.sync()?;
         self.rename(&draft, name)?;
         self.sync()

@@ -11,7 +11,7 @@ use super::{ClusterId, NodeId};
 use crate::wire::codec::{self, invalid};
 
 /// The version of the data directory's layout and of the log's encoding.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 pub(crate) const FILE: &str = "identity";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,6 +34,8 @@ impl Written {
 pub(crate) struct Identity {
     pub id: NodeId,
     pub name: String,
+    /// The format that the directory had when it was opened.
+    pub format: u32,
     cluster: Mutex<Option<ClusterId>>,
     /// What the file says, locked while it is written.
     saved: tokio::sync::Mutex<Option<ClusterId>>,
@@ -51,9 +53,9 @@ impl Identity {
         let Some(bytes) = folder.read(FILE)? else { return Ok(None) };
         let (path, damaged) = (folder.path(FILE), |error| folder.damaged(FILE, error));
         let Format { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(invalid(format!(
-                "{path} has data format {format}, and this release reads format {FORMAT}; run the release that wrote it"
+                "{path} has data format {format}, and this release reads formats 1 to {FORMAT}; run the release that wrote it"
             )));
         }
         let written: Written = serde_json::from_slice(&bytes).map_err(damaged)?;
@@ -66,7 +68,7 @@ impl Identity {
                 written.name
             )));
         }
-        Ok(Some(Self::new(folder, written.incarnation, name, written.cluster)))
+        Ok(Some(Self { format, ..Self::new(folder, written.incarnation, name, written.cluster) }))
     }
 
     pub fn create(folder: &Arc<dyn Folder>, id: NodeId, name: &str) -> io::Result<Self> {
@@ -76,7 +78,13 @@ impl Identity {
     }
 
     fn new(folder: &Arc<dyn Folder>, id: NodeId, name: &str, cluster: Option<ClusterId>) -> Self {
-        Self { id, name: name.to_owned(), cluster: cluster.into(), saved: cluster.into(), folder: folder.clone() }
+        let (name, folder) = (name.to_owned(), folder.clone());
+        Self { id, name, format: FORMAT, cluster: cluster.into(), saved: cluster.into(), folder }
+    }
+
+    /// Marks the directory as one of this release's format. It must come before anything is stored in that format.
+    pub fn raise_format(&self) -> io::Result<()> {
+        if self.format == FORMAT { Ok(()) } else { self.folder.replace(FILE, &self.contents(self.cluster())) }
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {

@@ -9,6 +9,7 @@ pub(crate) mod machine;
 pub(crate) mod network;
 pub(crate) mod peers;
 pub(crate) mod protocol;
+pub(crate) mod rollback;
 pub(crate) mod sequencer;
 pub(crate) mod snapshot;
 
@@ -99,13 +100,18 @@ pub(crate) struct Leadership {
 /// A follower stands for election after the longest timeout and then a random one: 7.6 to 9.2 heartbeats.
 pub(crate) fn config(heartbeat: Duration) -> openraft::Config {
     let heartbeat = heartbeat.as_millis() as u64;
+    let election_timeout_max = heartbeat * 23 / 5;
     openraft::Config {
         // openraft ignores a heartbeat's answer that takes longer than this, and then refuses writes. So it is as
         // long as it may be, and the node's upkeep sends the heartbeats at the real pace.
         heartbeat_interval: heartbeat * 3 - 1,
         election_timeout_min: heartbeat * 3,
-        election_timeout_max: heartbeat * 23 / 5,
+        election_timeout_max,
         enable_pre_vote: Some(true),
+        // A leader that has lost its quorum falls silent at times, or its last follower would never vote for another.
+        quorum_loss_probe_interval: Some(election_timeout_max * 2),
+        // A leader that restarts must not depose the one that has replaced it.
+        enable_leader_restore: Some(false),
         // The network times each chunk of a snapshot, and the log bounds each payload by bytes.
         install_snapshot_timeout: 24 * 3600 * 1000,
         max_payload_entries: 1024,

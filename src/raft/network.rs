@@ -62,8 +62,17 @@ impl Client {
         self.peers.call(self.id, &self.member, &request, self.peers.patience).await.map_err(unreachable)
     }
 
-    async fn poll(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let Response::Vote(response) = self.call(request).await? else { return Err(failed()) };
+    async fn poll(
+        &self,
+        request: VoteRequest<Types>,
+        kind: fn(VoteRequest<Types>) -> Request,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        // Connecting comes first, since that is when the other says what a candidate must have.
+        self.peers.link(self.id, &self.member, Lane::Control).await.map_err(unreachable)?;
+        if !self.peers.rollback.may_elect(request.last_log_id) {
+            return Err(unreachable(io::Error::other("this node may lack committed entries")));
+        }
+        let Response::Vote(response) = self.call(kind(request)).await? else { return Err(failed()) };
         Ok(response)
     }
 
@@ -154,7 +163,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Request::Vote(request)).await
+        self.poll(request, Request::Vote).await
     }
 
     async fn pre_vote(
@@ -162,7 +171,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Request::PreVote(request)).await
+        self.poll(request, Request::PreVote).await
     }
 
     async fn full_snapshot(

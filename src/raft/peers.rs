@@ -13,6 +13,7 @@ use super::host::Net;
 use super::identity::Identity;
 use super::log::Log;
 use super::protocol::{self, Hello, Profile, Purpose, Request, Response, Welcome};
+use super::rollback::RollbackGuard;
 use super::snapshot::Snapshots;
 use super::{Member, NodeId};
 use crate::wire::{Io, Link, read_message, write_message};
@@ -33,6 +34,7 @@ pub(crate) struct Peers {
     pub identity: Identity,
     pub log: Log,
     pub snapshots: Arc<Snapshots>,
+    pub rollback: RollbackGuard,
     /// The `members` setting: an address for each name.
     pub listed: BTreeMap<String, String>,
     pub memory_limit: u64,
@@ -65,11 +67,21 @@ impl Peers {
             listed: self.listed.keys().cloned().collect(),
             seed,
             memory_limit: self.memory_limit,
+            evidence: self.rollback.evidence(self.log.committed()),
         }
     }
 
-    pub fn learn(&self, profile: &Profile) {
+    /// Takes in what another node says of itself. It fails if that shows this node to have lost entries.
+    pub fn learn(&self, profile: &Profile) -> Result<(), String> {
         self.known.lock().met.insert(profile.id, (profile.name.clone(), profile.memory_limit));
+        if profile.cluster.is_some() && profile.cluster == self.identity.cluster() {
+            let last = self.log.last().max(self.snapshots.current().and_then(|manifest| manifest.meta.last_log_id));
+            self.rollback.hear(&profile.name, &profile.evidence, self.identity.id, last);
+        }
+        match &*self.rollback.loss.borrow() {
+            Some(_) => Err(format!("{} has lost entries that it had acknowledged", self.identity.name)),
+            None => Ok(()),
+        }
     }
 
     /// A node that this one has met, at the address in its own settings.
@@ -92,7 +104,7 @@ impl Peers {
             protocol::agree_on_version(&mut io).await?;
             write_message(&mut io, &Hello { from: self.profile(), purpose }).await?;
             let profile = read_message::<Welcome>(&mut io).await?.map_err(io::Error::other)?;
-            self.learn(&profile);
+            self.learn(&profile).map_err(io::Error::other)?;
             Ok((io, profile))
         };
         timeout(patience, greet).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))?

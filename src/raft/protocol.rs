@@ -10,12 +10,13 @@ use openraft::raft::{VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::rollback::Evidence;
 use super::{ClusterId, Member, NodeId, Types};
 use crate::record::{Command, Outcome};
 use crate::wire::Io;
 use crate::wire::codec::invalid;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub(crate) async fn agree_on_version(io: &mut impl Io) -> io::Result<()> {
     io.write_u32_le(VERSION).await?;
@@ -39,6 +40,7 @@ pub(crate) struct Profile {
     /// The digest of the backup that it was restored from.
     pub seed: Option<[u8; 32]>,
     pub memory_limit: u64,
+    pub evidence: Evidence,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Leadership, Raft};
-use crate::record::{Batch, Command, Millis, Outcome};
+use crate::record::{Batch, Command, Millis, Outcome, RuleVersion};
 use crate::table::{Table, Upkeep};
 
 /// An entry is closed once it has this many commands or bytes.
@@ -124,8 +124,8 @@ impl Worker {
                 },
             };
             let (commands, replies) = first.map(|first| self.gather(first)).unwrap_or_default();
-            let batch =
-                Batch { advance: advance(&mut stamped), memory_limit: self.memory_limit.load(Relaxed), commands };
+            let (advance, memory_limit) = (advance(&mut stamped), self.memory_limit.load(Relaxed));
+            let batch = Batch { rule: RuleVersion::default(), advance, memory_limit, commands };
             let (responder, applied) = ProgressResponder::complete_only();
             if self.raft.write(Arc::new(batch)).with_leader(leader).responder(responder).await.is_err() {
                 return;

@@ -7,7 +7,7 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::Types;
-use super::log::Log;
+use super::log::{Expected, Log};
 use super::machine::Machine;
 use super::snapshot::Snapshots;
 use crate::embedded::DataDir;
@@ -19,7 +19,7 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
         let dir = tempfile::tempdir().unwrap();
         let folder = DataDir::lock(dir.path()).unwrap().folder(&tokio::runtime::Handle::current());
         // Tiny segments, so that the suite's purges and truncations cross files.
-        let log = Log::open(folder.folder("log").unwrap(), true, 1024, <_>::default()).unwrap();
+        let log = Log::open(folder.folder("log").unwrap(), Expected::Nothing, 1024, <_>::default()).unwrap();
         let snapshots = Snapshots::open(folder.folder("snapshot").unwrap()).unwrap();
         Ok((dir, log, Machine::open(Arc::default(), snapshots).unwrap()))
     }

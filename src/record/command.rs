@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallerTag, Fingerprint, KeyId, Millis, Nonce, StoredResponse, Time, Token};
+use super::{CallerTag, Fingerprint, Hashing, KeyId, Millis, Nonce, SchemeAction, StoredResponse, Time, Token};
 
 /// What happens to a key whose lease ran out before its result came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,9 +30,20 @@ impl FromStr for OnUnknown {
     }
 }
 
+/// Which version of the rule decides an entry. An entry must always decide as it first did: one claim admitted in
+/// place of refused would shift every later fence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum RuleVersion {
+    /// For the entries of data format 1.
+    V1,
+    #[default]
+    V2,
+}
+
 /// One entry of the log. It carries all that the rule needs, so that no replica uses a setting of its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Batch {
+    pub rule: RuleVersion,
     /// How far the leader's monotonic clock moved since its last entry.
     pub advance: Millis,
     pub memory_limit: u64,
@@ -56,6 +67,7 @@ impl Command {
     pub fn weight(&self) -> usize {
         let response = match &self.action {
             Action::Complete { response, .. } | Action::Settle { response: Some(response), .. } => response.as_bytes(),
+            Action::Schemes(SchemeAction::Register { scheme, .. }) => scheme.settings.as_bytes(),
             _ => &[],
         };
         128 + response.len()
@@ -92,10 +104,16 @@ pub(crate) enum Action {
         force: bool,
     },
     Lookup,
+    /// A release after a run that failed at an unknown point. The store remembers under which id it ran.
+    ReleaseFailed {
+        token: Token,
+    },
+    /// The command's key means nothing.
+    Schemes(SchemeAction),
 }
 
 /// One asking for a claim.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ask {
     pub caller: CallerTag,
     pub fingerprint: Fingerprint,
@@ -105,6 +123,8 @@ pub(crate) struct Ask {
     pub terms: Terms,
     /// After this, a delayed copy is granted nothing.
     pub deadline: Time,
+    /// Only an HTTP request has this.
+    pub hashing: Option<Hashing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ impl Caller {
         Self(first(&Sha256::digest(identity)))
     }
 
-    /// The one caller shared by everybody who is not identified. It has no fair share to exceed.
+    /// The one caller shared by everybody who is not identified.
     pub const fn anonymous() -> Self {
         Self([0; 16])
     }
@@ -61,6 +61,17 @@ pub(crate) struct KeyId(pub [u8; 16]);
 impl KeyId {
     fn number(&self) -> u128 {
         u128::from_be_bytes(self.0)
+    }
+
+    /// The key whose marker says that this request ran under this key, failed, and was released.
+    pub fn of_failure(self, request: &Fingerprint) -> Self {
+        self.derive(b"failure", request)
+    }
+
+    /// No client's key hashes to this, since none has a zero byte.
+    fn derive(self, purpose: &[u8], request: &Fingerprint) -> Self {
+        let hash = Sha256::new().chain_update(self.0).chain_update([0]).chain_update(purpose);
+        Self(first(&hash.chain_update(request.0).finalize()))
     }
 }
 
@@ -126,6 +137,11 @@ impl Key {
         Ok(())
     }
 
+    /// The key that keeps the redirect which this request got, while this key goes on to the redirect's target.
+    pub(crate) fn of_redirect(&self, request: &Fingerprint) -> Self {
+        Self { id: self.id.derive(b"redirect", request), ..*self }
+    }
+
     /// The `Idempotency-Id` of this key, used for that request.
     pub fn id(&self, fingerprint: &Fingerprint) -> IdempotencyId {
         IdempotencyId::new(self.id, fingerprint)
@@ -188,6 +204,11 @@ impl Differs {
     pub fn parts(self) -> Vec<&'static str> {
         let names = ["method", "path", "query", "body"].into_iter().enumerate();
         names.filter(|(part, _)| self.0 >> part & 1 == 1).map(|(_, name)| name).collect()
+    }
+
+    /// Whether the path or the query differs.
+    pub(crate) fn in_target(self) -> bool {
+        self.0 & 0b0110 != 0
     }
 }
 

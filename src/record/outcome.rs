@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Differs, Fence, IdempotencyId, Millis, Nonce, StoredResponse, Time, Token};
+use super::{Differs, Fence, IdempotencyId, Millis, Nonce, SchemeList, StoredResponse, Time, Token};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Outcome {
@@ -21,6 +21,11 @@ pub(crate) enum Outcome {
     Done,
     Found(Box<KeyStatus>),
     Refused(Refusal),
+    Schemes(Box<SchemeList>),
+    /// The claim's list of schemes is out of date. It must be made again.
+    StaleSchemes,
+    /// The request is known by the claim's alias of this number. It must be claimed under that.
+    UnderAlias(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -102,6 +102,18 @@ impl StoredResponse {
         Self(head.into())
     }
 
+    /// The least that a replay needs: the status, and where the resource is.
+    pub(crate) fn outline(&self) -> Self {
+        let is_location =
+            |(name, value): &(Bytes, Bytes)| name.eq_ignore_ascii_case(b"location") && value.len() <= 1024;
+        Self::new(self.status(), self.headers().find(is_location), &[]).expect("a part fits").without_body()
+    }
+
+    /// Whether a response in its stored form is one that a stranger can get: a 4xx, or a redirect to try elsewhere.
+    pub(crate) fn is_rejection(mut stored: &[u8]) -> bool {
+        matches!(stored.get_u16_le() & !OMITTED, 301 | 307 | 308 | 400..=499)
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }

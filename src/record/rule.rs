@@ -1,9 +1,8 @@
 //! The rule: `(record, command, totals, now) → (record, outcome)`.
 
-use super::state::Holding;
 use super::{
-    Action, Ask, Command, Fence, Finished, Grant, Millis, Nonce, OnUnknown, Open, Outcome, Record, Refusal, Space,
-    StoredResponse, Time, Token,
+    Action, Ask, Command, Fence, Finished, Grant, Holding, Millis, Nonce, OnUnknown, Open, Outcome, Record, Refusal,
+    RuleVersion, Space, StoredResponse, Time, Token,
 };
 
 /// An ask's deadline is at most this far ahead, so a bar of this length outlasts every delayed copy of it.
@@ -11,6 +10,9 @@ pub(crate) const ASK_WINDOW: Millis = Millis(10_000);
 
 /// A grant that more asks than this were answered with stays until its holder or its lease ends it.
 const MAX_ASKS: usize = 16;
+
+/// A result whose body finds no room keeps headers up to this size all the same.
+const SMALL_HEAD: usize = 1024;
 
 /// All that the rule knows beside the key's own record.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +65,7 @@ pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -
     let decided = match &command.action {
         Action::Claim(ask) => claim(record, ask, world),
         Action::Complete { token, response } => complete(record, *token, response, world),
-        Action::Release { token } => release(record, *token, world),
+        Action::Release { token } | Action::ReleaseFailed { token } => release(record, *token, world),
         Action::Renew { token, lease } => renew(record, *token, *lease, world.now),
         Action::Hold { token } => hold(record, *token, world.now),
         Action::Withdraw { nonce } => Ok(Decision { bar: Some(*nonce), ..done(withdraw(record, *nonce)) }),
@@ -71,13 +73,15 @@ pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -
             (Some(Record::Open(Open { claim: Some(claim), .. })), _) if !force && world.now < claim.lease_ends => {
                 Ok(in_flight(claim, world.now))
             }
-            (_, Some(response)) => complete(record.map(|it| reprieved(it, world.now)), *token, response, world),
+            (_, Some(response)) => claimed_by(record, *token)
+                .map(|(open, _)| finish(&with_new_retention_if_over(open, world.now), *token, response, world)),
             (_, None) => release(record, *token, world),
         },
         Action::Lookup => {
             let status = record.map(|record| record.status(command.key, world.now));
             Ok(answer(Outcome::Found(Box::new(status.unwrap_or_default()))))
         }
+        Action::Schemes(_) => Ok(answer(Outcome::Done)),
     };
     decided.unwrap_or_else(answer)
 }
@@ -101,7 +105,7 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
         }
         None => {
             world.space.admit(ask.caller)?;
-            first_use(ask, now)
+            first_use(ask, world)
         }
     };
     let hold = ask.terms.on_unknown == OnUnknown::Hold;
@@ -109,6 +113,11 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
     match &open.claim {
         _ if is_repeat => {}
         Some(claim) if now < claim.lease_ends => return Ok(in_flight(claim, now)),
+        // The route has been switched to `hold` since the claim was made.
+        Some(claim) if hold && !claim.hold && world.space.rule > RuleVersion::V1 => {
+            let held = Open { claim: Some(Holding { hold, ..claim.clone() }), ..open };
+            return Ok(Decision { change: Change::Update(held), ..answer(Refusal::Unknown) });
+        }
         Some(claim) if claim.hold || hold => return Err(Refusal::Unknown),
         _ => {}
     }
@@ -138,16 +147,18 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
     Ok(Decision { change: if is_repeat { Change::Update(open) } else { Change::Grant(open) }, outcome, bar: None })
 }
 
-fn first_use(ask: &Ask, now: Time) -> Open {
+fn first_use(ask: &Ask, world: &World) -> Open {
     Open {
         caller: ask.caller,
         fingerprint: ask.fingerprint,
-        first_used: now,
-        expires: now + ask.terms.retention,
+        first_used: world.now,
+        expires: world.now + ask.terms.retention,
         remember: ask.terms.remember,
         takeovers: 0,
         claim: None,
         previous: None,
+        scheme: ask.hashing.as_ref().map(|hashing| hashing.scheme),
+        in_reserve: world.space.rule > RuleVersion::V1 && world.space.is_in_reserve(),
     }
 }
 
@@ -169,7 +180,19 @@ fn complete(
     response: &StoredResponse,
     world: &World,
 ) -> Result<Decision, Refusal> {
-    let (open, _) = claimed_by(record, token)?;
+    let (open, claim) = claimed_by(record, token)?;
+    if world.space.rule == RuleVersion::V1 {
+        return Ok(finish(&open, token, response, world));
+    }
+    // These answers say that nothing was done, so to run the request again is safe.
+    let is_dispensable = matches!(response.status(), 301 | 307 | 308 | 400 | 404 | 405 | 415);
+    if is_dispensable && open.scheme.is_some() && !claim.hold && world.space.has_enough_rejections() {
+        return Ok(released(open, token));
+    }
+    Ok(finish(&with_new_retention_if_over(open, world.now), token, response, world))
+}
+
+fn finish(open: &Open, token: Token, response: &StoredResponse, world: &World) -> Decision {
     let finished = Finished {
         caller: open.caller,
         fingerprint: open.fingerprint,
@@ -178,24 +201,28 @@ fn complete(
         attempt: open.attempt(),
         fence: token.fence,
     };
-    let fits = world.space.fits(open.caller, response.as_bytes().len());
-    Ok(done(Change::Finish(finished, if fits { response.clone() } else { response.without_body() })))
+    let fits = |response: &StoredResponse| world.space.fits(open, response.as_bytes().len());
+    if fits(response) {
+        return done(Change::Finish(finished, response.clone()));
+    }
+    let head = response.without_body();
+    let keeps_head = world.space.rule == RuleVersion::V1 || head.as_bytes().len() <= SMALL_HEAD || fits(&head);
+    done(Change::Finish(finished, if keeps_head { head } else { head.outline() }))
 }
 
-/// A key that was held past its retention gets another, or nobody could replay what it is settled with.
-fn reprieved(record: Record, now: Time) -> Record {
-    match record {
-        Record::Open(open) if open.expires <= now => {
-            Record::Open(Open { expires: now + (open.expires - open.first_used), ..open })
-        }
-        record => record,
-    }
+/// A key that gets its result only after its retention gets another, or nobody could replay that result.
+fn with_new_retention_if_over(open: Open, now: Time) -> Open {
+    if open.expires <= now { Open { expires: now + (open.expires - open.first_used), ..open } } else { open }
+}
+
+fn released(open: Open, token: Token) -> Decision {
+    Decision { bar: Some(token.holder), ..done(vacate(Open { previous: None, ..open })) }
 }
 
 fn release(record: Option<Record>, token: Token, world: &World) -> Result<Decision, Refusal> {
     let is_repeat = world.barred || record.is_none();
     match claimed_by(record, token) {
-        Ok((open, _)) => Ok(Decision { bar: Some(token.holder), ..done(vacate(Open { previous: None, ..open })) }),
+        Ok((open, _)) => Ok(released(open, token)),
         Err(_) if is_repeat => Ok(answer(Outcome::Done)),
         Err(refusal) => Err(refusal),
     }

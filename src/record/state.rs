@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallerTag, Fence, Fingerprint, IdempotencyId, KeyId, KeyState, KeyStatus, Millis, Nonce, Time, Token};
+use super::{
+    CallerTag, Fence, Fingerprint, IdempotencyId, KeyId, KeyState, KeyStatus, Millis, Nonce, SchemeId, Time, Token,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Record {
@@ -25,6 +27,10 @@ pub(crate) struct Open {
     pub claim: Option<Holding>,
     /// The claim that `claim` took over, which a withdrawal puts back.
     pub previous: Option<Box<Holding>>,
+    /// The scheme that an HTTP request was hashed under.
+    pub scheme: Option<SchemeId>,
+    /// Whether it was admitted to the part of the store that is kept for small callers.
+    pub in_reserve: bool,
 }
 
 /// One holder's claim.
@@ -105,6 +111,14 @@ impl Record {
         match self {
             Record::Open(open) => Some(open.caller),
             Record::Finished(finished) => Some(finished.caller),
+            Record::Marker(_) => None,
+        }
+    }
+
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self {
+            Record::Open(open) => Some(open.fingerprint),
+            Record::Finished(finished) => Some(finished.fingerprint),
             Record::Marker(_) => None,
         }
     }

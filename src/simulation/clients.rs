@@ -10,7 +10,7 @@ use super::history::{Call, Seen};
 use super::journal::{self, Effect, now, pass};
 use super::{PATIENCE, chance, planted};
 use crate::record::{
-    Action, Command, Fingerprint, Grant, Key, KeyState, Nonce, Outcome, Refusal, StoredResponse, Token,
+    Action, Command, Fingerprint, Grant, Key, KeyState, Nonce, OnUnknown, Outcome, Refusal, StoredResponse, Token,
 };
 use crate::store::{ClaimOptions, ClaimRequest, Request};
 
@@ -39,13 +39,20 @@ pub(super) fn key(number: u64) -> Key {
 
 pub(super) fn claim(number: u64, holder: u64, lease: u64, retention: u64, wait: u64) -> Request {
     let [lease, retention, wait] = [lease, retention, wait].map(Duration::from_millis);
-    let options = ClaimOptions { lease: Some(lease), retention: Some(retention), wait, ..ClaimOptions::default() };
+    let on_unknown = if holds(number) { OnUnknown::Hold } else { OnUnknown::Rerun };
+    let options =
+        ClaimOptions { lease: Some(lease), retention: Some(retention), on_unknown, wait, ..ClaimOptions::default() };
     Request::Claim(
         ClaimRequest::new(key(number), Fingerprint::of("pay"), Nonce(holder), &options).expect("sound terms"),
     )
 }
 
-/// Some keys expire during the run, and some even under their first lease.
+/// Whether the key waits for an operator when a lease runs out.
+fn holds(number: u64) -> bool {
+    number % 5 == 3
+}
+
+/// The shortest that the key's claims ask for. Some keys expire during the run, and some even under their first lease.
 fn retention(number: u64) -> u64 {
     [HOUR, HOUR, 3000, HOUR, 100, HOUR, 1000][number as usize % 7]
 }
@@ -74,14 +81,20 @@ impl Clients {
         let end = now() + PATIENCE;
         while now() < end {
             match self.claim(number, None).await {
-                Outcome::Granted(grant) => self.complete(number, grant.token).await,
+                Outcome::Granted(grant) => {
+                    self.complete(number, grant.token).await;
+                    // It may be forgotten again before it can be replayed.
+                    if now() >= self.keys.borrow()[&number].horizon {
+                        return true;
+                    }
+                }
                 Outcome::Replay(_) => {
                     for node in self.cluster.nodes() {
                         self.claim(number, Some(node)).await;
                     }
                     return true;
                 }
-                Outcome::Refused(Refusal::Expired) => return true,
+                Outcome::Refused(Refusal::Expired | Refusal::Full | Refusal::Quota) => return true,
                 _ => pass(200).await,
             }
         }
@@ -112,7 +125,13 @@ impl Clients {
 
     async fn claim(&self, number: u64, node: Option<Node>) -> Outcome {
         let (holder, lease) = (chance::number(), chance::pick(&[150, 400, 1000]));
-        let request = claim(number, holder, lease, retention(number), chance::pick(&[0, 0, 0, 100]));
+        let request = claim(
+            number,
+            holder,
+            lease,
+            retention(number) * chance::pick(&[1, 1, 3, 40]),
+            chance::pick(&[0, 0, 0, 100]),
+        );
         let began = self.begin(number);
         // A remote handle asks another node, as the same holder. An embedded one gives up.
         for tries in 1..=chance::within(1..=3) {
@@ -127,7 +146,7 @@ impl Clients {
                     if grant.attempt > 1 {
                         journal::count(Effect::Takeover);
                     }
-                    Seen::Granted { fence: grant.token.fence.0, holder, safe_until }
+                    Seen::Granted { fence: grant.token.fence.0, holder, safe_until, holds: holds(number) }
                 }
                 Outcome::InFlight { holder, .. } => {
                     let safe_until = self.first_leases.borrow().get(&holder.0).copied().unwrap_or(0);
@@ -138,12 +157,32 @@ impl Clients {
                     journal::count(Effect::Expiry);
                     Seen::Wrong
                 }
+                Outcome::Refused(Refusal::Unknown) if holds(number) => {
+                    journal::count(Effect::Held);
+                    Seen::Refused
+                }
+                Outcome::Refused(Refusal::Full | Refusal::Quota) if self.cluster.plan.memory_limit < 1 << 30 => {
+                    journal::count(Effect::StoreFull);
+                    Seen::Refused
+                }
                 _ => Seen::Wrong,
             };
             self.end(number, began, seen, &outcome);
+            if outcome == Refusal::Unknown.into() && chance::one_in(2) {
+                self.settle(number).await;
+            }
             return outcome;
         }
         Refusal::Unavailable.into()
+    }
+
+    /// Releases a held key, as an operator would.
+    async fn settle(&self, number: u64) {
+        let Some(Outcome::Found(status)) = self.command(number, Action::Lookup).await else { return };
+        if let Some(token) = status.token.filter(|_| status.held) {
+            let release = Action::Settle { token, response: None, force: true };
+            self.act(number, token, release, Seen::Released { fence: token.fence.0 }).await;
+        }
     }
 
     /// Does the work, now and then for longer than the lease, and ends the claim in one of the ways that a run can.
@@ -210,14 +249,17 @@ impl Clients {
     fn result(&self, number: u64, fence: u64) -> StoredResponse {
         let unit = [fence.to_le_bytes(), number.to_le_bytes()].concat();
         let repeats = self.cluster.plan.largest_result / unit.len() / (1 + fence as usize % 3);
-        StoredResponse::from_body(unit.repeat(repeats)).expect("within the limit")
+        StoredResponse::new(200, [("fence", fence.to_le_bytes())], &unit.repeat(repeats)).expect("within the limit")
     }
 
     fn read_result(&self, number: u64, response: &StoredResponse) -> Seen {
-        let fence = response.body().first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
-        fence
-            .filter(|fence| *response == self.result(number, *fence))
-            .map_or(Seen::Wrong, |fence| Seen::Replayed { fence })
+        let fence = response.headers().find_map(|(_, value)| value.first_chunk().copied().map(u64::from_le_bytes));
+        let may_lack_body = response.is_body_omitted() && self.cluster.plan.memory_limit < 1 << 30;
+        if may_lack_body {
+            journal::count(Effect::BodyOmitted);
+        }
+        let is_right = |fence: &u64| may_lack_body || *response == self.result(number, *fence);
+        fence.filter(is_right).map_or(Seen::Wrong, |fence| Seen::Replayed { fence })
     }
 
     fn tick(&self) -> i64 {

@@ -180,8 +180,8 @@ impl Cluster {
         let settings = Settings {
             name: machine.name.clone(),
             members: names.chain([&machine.name]).map(|name| (name.clone(), name.clone())).collect(),
-            terms: Terms { remember: Millis(2000), ..Terms::default() },
-            memory_limit: 1 << 30,
+            terms: Terms { remember: Millis(chance::pick(&[0, 100, 2000])), ..Terms::default() },
+            memory_limit: self.plan.memory_limit,
             heartbeat: Settings::HEARTBEAT,
             snapshot_bytes: self.plan.snapshot_bytes,
         };

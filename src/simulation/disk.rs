@@ -184,6 +184,16 @@ impl Folder for Handle {
         format!("{}{name}", self.path)
     }
 
+    /// As on a real disk, the job runs at once, inside its caller. Such a sync takes no simulated time, so now and then
+    /// one is given to a thread, where the log can see how slow the disk is.
+    fn run_brief(&self, job: Box<dyn FnOnce() + Send>) {
+        if self.disk.lock().is_slow || chance::one_in(20) {
+            return self.spawn(job);
+        }
+        journal::count(Effect::InlineSync);
+        job();
+    }
+
     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
         tokio::spawn(async move {
             let mut worker =
@@ -222,7 +232,7 @@ impl File for Handle {
         let (mut disk, offset) = (self.change(false)?, offset as usize);
         let (is_full, inode) = (disk.is_full, &mut disk.medium.inodes[self.inode]);
         // A full disk still takes what fits in the file's last sector.
-        let room = inode.cached.len().next_multiple_of(512).saturating_sub(offset);
+        let room = inode.allocated.next_multiple_of(512).saturating_sub(offset);
         if is_full && bytes.len() > room {
             inode.write(&bytes[..room], offset);
             return Err(disk.fail(Effect::FullDisk, ErrorKind::StorageFull, &self.path));

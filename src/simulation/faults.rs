@@ -34,11 +34,14 @@ pub(super) enum Fault {
     Delay,
     Duplicate,
     FlipBit,
+    CutLog,
     Wipe,
     /// The one follower that has the leader's latest entries is wiped, and the leader is cut off.
     WipeWitness,
     AddMember,
     RemoveMember,
+    /// One of five nodes is down, and the leader reaches only one of the rest, until those have elected another.
+    PartialPartition,
 }
 
 use Fault::*;
@@ -69,11 +72,13 @@ impl Fault {
         Duplicate,
     ];
     /// These lose a disk or change the members, so each starts from a cluster that is whole.
-    pub const LASTING: &[Fault] = &[FlipBit, FlipBit, Wipe, WipeWitness, AddMember, RemoveMember];
+    pub const LASTING: &[Fault] =
+        &[FlipBit, FlipBit, CutLog, Wipe, WipeWitness, AddMember, RemoveMember, PartialPartition, PartialPartition];
 
     pub fn suits(self, size: usize) -> bool {
         match self {
-            FlipBit | Wipe | WipeWitness => size >= 3,
+            PartialPartition => size == 5,
+            FlipBit | CutLog | Wipe | WipeWitness => size >= 3,
             HandOver | Isolate | OneWay | Shatter | Delay | Duplicate | RemoveMember => size >= 2,
             _ => true,
         }
@@ -152,6 +157,13 @@ impl Fault {
                 (network.delay, network.duplicates) = (0, false);
             }
             FlipBit => flip_bit(&victim).await,
+            CutLog => {
+                journal::count(Effect::CutLog);
+                victim.kill(0);
+                let damaged = disk.lock().medium.cut_log();
+                disk.lock().damaged = damaged;
+            }
+            PartialPartition => partition_in_part(cluster, &leader.unwrap_or(victim)).await,
             Wipe => {
                 cluster.wipe(&victim, millis);
                 // Again while it rejoins or, where the cluster can spare one, another.
@@ -225,6 +237,23 @@ async fn wipe_witness(cluster: &Cluster, leader: &Machine) {
     cluster.wipe(&rest[0], 0);
     cluster.network.lock().mend(&lagging);
     cut(cluster, deposed, 1500).await;
+}
+
+async fn partition_in_part(cluster: &Cluster, leader: &Machine) {
+    let followers: Vec<_> = cluster.machines().into_iter().filter(|it| it.name != leader.name).collect();
+    let (absent, beyond) = (&followers[0].name, &followers[2..]);
+    let is_cut =
+        |one: &str, other: &str| one == absent || (one == leader.name && beyond.iter().any(|it| it.name == other));
+    let routes = routes(cluster, |from, to| is_cut(from, to) || is_cut(to, from));
+    journal::count(Effect::PartialPartition);
+    cluster.network.lock().cut(&routes);
+    pass(1000).await;
+    let has_leader = until(PATIENCE, || cluster.leader().is_some()).await;
+    journal::require(Check::Progress, has_leader, || {
+        format!("the connected majority elects nobody{}", cluster.describe())
+    });
+    pass(500).await;
+    cluster.network.lock().mend(&routes);
 }
 
 async fn order(cluster: &Cluster, order: Order) -> bool {

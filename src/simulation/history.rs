@@ -13,6 +13,8 @@ pub(super) enum Seen {
         fence: u64,
         holder: u64,
         safe_until: u64,
+        /// The key is held when a lease runs out, so no grant may take another over.
+        holds: bool,
     },
     /// Until `safe_until`, this holder can have no other grant than the one that it heard of.
     InFlight {
@@ -43,6 +45,8 @@ pub(super) enum Seen {
     ClaimLost {
         fence: u64,
     },
+    /// Refused, since the key is held or there is no room for it. Neither is right under a live lease.
+    Refused,
     FoundAbsent,
     FoundClaimed {
         fence: u64,
@@ -92,8 +96,8 @@ impl Model for OneKey {
             other => other,
         };
         match call.seen {
-            Seen::Granted { fence, holder, safe_until } => {
-                (is_open && held < Some(fence), Key::Held { fence, holder, safe_until })
+            Seen::Granted { fence, holder, safe_until, holds } => {
+                (is_open && held < Some(fence) && !(holds && held.is_some()), Key::Held { fence, holder, safe_until })
             }
             Seen::InFlight { holder, safe_until } => {
                 let is_known = matches!(key, Key::Held { holder: known, .. } if known == holder);
@@ -108,7 +112,7 @@ impl Model for OneKey {
             Seen::Renewed { fence, safe_until } => (held == Some(fence), with_lease(&|ends| ends.max(safe_until))),
             Seen::GaveUp { fence } => (true, if held == Some(fence) { with_lease(&|_| 0) } else { key }),
             Seen::ClaimLost { fence } => (key != Key::Finished { fence } && (held != Some(fence) || is_open), key),
-            Seen::FoundAbsent => (is_open, key),
+            Seen::Refused | Seen::FoundAbsent => (is_open, key),
             Seen::FoundClaimed { fence, is_live } => (is_open || (held == Some(fence) && is_live), key),
             Seen::Wrong => (false, key),
         }

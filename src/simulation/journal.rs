@@ -22,8 +22,8 @@ macro_rules! effects {
 effects! {
     Kill, PowerCut, CutInsideJob, Restart, Pause, HandOver, LostSector, TornWrite, LostName, SlowSync, FullDisk,
     FailedSync, DamageFound, Wipe, HeldFrame, DelayedFrame, DuplicatedFrame, FrameFromTheDead, MemberAdded,
-    MemberRemoved, SnapshotSent, SegmentDropped, Takeover, ReplacedHolder, Expiry, RefusalWithdrawn,
-    GuardReplaced,
+    MemberRemoved, CutLog, PartialPartition, SnapshotSent, SegmentDropped, Takeover, ReplacedHolder, Expiry, RefusalWithdrawn,
+    GuardReplaced, InlineSync, Held, StoreFull, BodyOmitted,
 }
 
 impl Effect {

@@ -8,9 +8,11 @@ use super::journal::{self, Effect};
 
 const SECTOR: usize = 512;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Inode {
     pub cached: Vec<u8>,
+    /// The file is sparse from here on.
+    pub allocated: usize,
     durable: Vec<u8>,
     dirty: BTreeSet<usize>,
 }
@@ -19,6 +21,7 @@ impl Inode {
     pub fn set_len(&mut self, len: usize) {
         self.touch(len..self.cached.len());
         resize(&mut self.cached, len);
+        self.allocated = self.allocated.min(len);
     }
 
     pub fn write(&mut self, bytes: &[u8], offset: usize) {
@@ -26,6 +29,7 @@ impl Inode {
         self.set_len(end.max(self.cached.len()));
         self.cached[offset..end].copy_from_slice(bytes);
         self.touch(offset..end);
+        self.allocated = self.allocated.max(end);
     }
 
     pub fn sync(&mut self) {
@@ -74,7 +78,7 @@ fn resize(bytes: &mut Vec<u8>, len: usize) {
 /// One atomic change to a folder: each path, and the inode that it names from now on.
 type Naming = Vec<(String, Option<usize>)>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Medium {
     pub inodes: Vec<Inode>,
     pub names: BTreeMap<String, usize>,
@@ -125,6 +129,21 @@ impl Medium {
             inode.sync_in_part();
             inode.cached.clone_from(&inode.durable);
         }
+    }
+
+    /// Shortens or deletes the log's newest file, and returns the path that the node must name.
+    pub fn cut_log(&mut self) -> Option<String> {
+        let segments: Vec<_> = self.names.keys().filter(|path| path.ends_with(".log")).cloned().collect();
+        let path = segments.last()?.clone();
+        if segments.len() > 1 && chance::one_in(3) {
+            self.names.remove(&path);
+            self.durable_names.remove(&path);
+        } else {
+            let inode = &mut self.inodes[self.names[&path]];
+            inode.set_len(chance::within(0..=inode.cached.len().saturating_sub(1) as u64) as usize);
+            inode.sync();
+        }
+        Some(path)
     }
 
     /// Flips one bit that is on the disk, and returns its file's path.

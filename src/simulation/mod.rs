@@ -18,6 +18,7 @@ mod process;
 mod scenarios;
 mod story;
 mod tests;
+mod trust;
 
 use std::rc::Rc;
 
@@ -39,6 +40,7 @@ struct Plan {
     has_slow_disks: bool,
     snapshot_bytes: u64,
     largest_result: usize,
+    memory_limit: u64,
     bug: Option<Bug>,
     /// Makes every round this one fault.
     only: Option<Fault>,
@@ -52,7 +54,18 @@ impl Plan {
             false => (chance::pick(&[64, 2048]), chance::pick(&[2 << 10, 6 << 10, 16 << 10])),
         };
         let size = chance::pick(&[1, 3, 3, 3, 3, 3, 5]);
-        Self { size, has_slow_disks: chance::one_in(8), snapshot_bytes, largest_result, bug: None, only: None }
+        // A small store fills up during the run.
+        let memory_limit =
+            if chance::one_in(5) { (largest_result as u64 + 400) * chance::within(3..=12) } else { 1 << 30 };
+        Self {
+            size,
+            has_slow_disks: chance::one_in(8),
+            snapshot_bytes,
+            largest_result,
+            memory_limit,
+            bug: None,
+            only: None,
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use super::clients::{self, Clients, HOUR};
 use super::cluster::Node;
 use super::journal::{self, Check, Effect};
 use super::process::Process;
-use crate::record::{Action, Fingerprint, KeyState, Outcome};
+use crate::record::{Action, Fingerprint, KeyState, Outcome, Refusal};
 use crate::store::ClaimOptions;
 
 /// Above the keys that clients race for.
@@ -55,7 +55,7 @@ impl Probes {
 async fn claim_and_hang_up(node: &Node, number: u64) {
     let options = ClaimOptions { lease: Some(Duration::from_millis(HOUR)), ..ClaimOptions::default() };
     let mut claim = pin!(node.core.store.claim(clients::key(number), Fingerprint::of("pay"), &options));
-    assert!(claim.as_mut().now_or_never().is_none(), "only the log grants a claim");
+    assert!(claim.as_mut().now_or_never().is_none_or(|claimed| claimed.is_err()), "only the log grants a claim");
     journal::pass(chance::pick(&[0, 2, 20, 500])).await;
 }
 
@@ -64,7 +64,7 @@ async fn check(clients: &Clients, number: u64, process: &Process, outcome: Optio
         Some(Outcome::Found(status)) => Some((status.state, status.fence)),
         _ => None,
     };
-    match outcome {
+    match outcome.filter(|outcome| !matches!(outcome, Outcome::Refused(Refusal::Full | Refusal::Quota))) {
         Some(outcome) => {
             let (found, granted) = (look().await, if let Outcome::Granted(it) = outcome { Some(it) } else { None });
             let stands = granted.is_some_and(|grant| found == Some((KeyState::InFlight, Some(grant.token.fence.0))));

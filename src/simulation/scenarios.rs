@@ -8,17 +8,21 @@ use super::cluster::{Cluster, Machine};
 use super::disk::{Blast, Fuse};
 use super::journal::{Check, Journal, pass, require, until};
 use super::probes::Probes;
-use super::{PATIENCE, faults, simulate, story};
+use super::{PATIENCE, Plan, faults, simulate, story};
 use crate::raft::protocol::Order;
 use crate::raft::{Member, NodeId};
 use crate::record::{Action, KeyState, Outcome};
 
-fn assert_clean(journal: &Journal) {
+pub(super) fn assert_clean(journal: &Journal) {
     assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
 }
 
-fn follower(cluster: &Cluster) -> Rc<Machine> {
+pub(super) fn follower(cluster: &Cluster) -> Rc<Machine> {
     cluster.machines().into_iter().find(|it| it.name != cluster.leader().unwrap().name).unwrap()
+}
+
+pub(super) fn three_nodes(plan: &mut Plan) {
+    (plan.size, plan.memory_limit) = (3, 1 << 30);
 }
 
 #[test]
@@ -59,7 +63,7 @@ fn time_stands_still_without_a_quorum() {
                 pass(6000).await;
             }
         };
-        assert_clean(&simulate(0, |plan| plan.size = 3, story));
+        assert_clean(&simulate(0, three_nodes, story));
     }
 }
 
@@ -76,7 +80,7 @@ fn a_claim_that_is_granted_unheard_is_withdrawn() {
         assert!(grants > 2, "the leader granted none of the probes");
         probes.check(clients).await;
     };
-    assert_clean(&simulate(0, |plan| plan.size = 3, story));
+    assert_clean(&simulate(0, three_nodes, story));
 }
 
 /// The wall clock can't be stepped from here, so this shows that no step could reach a lease or a retention.
@@ -133,7 +137,7 @@ fn a_learner_that_loses_its_place_to_a_dead_incarnation_asks_again() {
         futures_util::join!(faults::cut(cluster, routes, 2000), late_request);
         story::await_whole(cluster).await;
     };
-    assert_clean(&simulate(0, |plan| plan.size = 3, story));
+    assert_clean(&simulate(0, three_nodes, story));
 }
 
 #[test]
@@ -166,7 +170,7 @@ fn the_log_is_kept_for_a_node_that_falls_silent_while_it_takes_in_a_snapshot() {
     };
     assert_clean(&simulate(
         0,
-        |plan| (plan.size, plan.has_slow_disks, plan.snapshot_bytes) = (3, false, 8 << 10),
+        |plan| (plan.size, plan.has_slow_disks, plan.snapshot_bytes, plan.memory_limit) = (3, false, 8 << 10, 1 << 30),
         story,
     ));
 }

@@ -44,6 +44,8 @@ struct Lease {
     length: Duration,
     /// By this process's clock the lease lasts at least until then, since cluster time never runs fast.
     ends: Mutex<Instant>,
+    /// It is not renewed past this time.
+    limit: Option<Instant>,
 }
 
 impl Lease {
@@ -60,17 +62,20 @@ impl Lease {
         renewed
     }
 
+    /// How long a renewal may be for, or `None` if the lease reaches its limit already.
+    fn renewable(&self) -> Option<Duration> {
+        let Some(limit) = self.limit else { return Some(self.length) };
+        (*self.ends.lock() < limit).then(|| limit.saturating_duration_since(Instant::now()).min(self.length))
+    }
+
     /// Renews when a third of the lease has gone, which leaves time to outlast a failover.
-    async fn keep(self: Arc<Self>, limit: Option<Instant>) {
-        loop {
+    async fn keep(self: Arc<Self>) {
+        while self.renewable().is_some() {
             let ends = *self.ends.lock();
-            if limit.is_some_and(|limit| limit <= ends) {
-                return;
-            }
             sleep_until(ends - self.length * 2 / 3).await;
-            let left = limit.map_or(self.length, |limit| limit.saturating_duration_since(Instant::now()));
-            match self.renew(left.min(self.length)).await {
-                Ok(()) if left < self.length => return,
+            let Some(length) = self.renewable() else { return };
+            match self.renew(length).await {
+                Ok(()) if length < self.length => return,
                 Ok(()) => {}
                 Err(Error::Unavailable | Error::Overloaded) => sleep((self.length / 10).min(QUORUM_TIMEOUT / 10)).await,
                 Err(_) => return,
@@ -88,17 +93,17 @@ impl Claim {
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
         let (length, now) = (Duration::from(grant.lease), Instant::now());
-        let ends = Mutex::new(asked + length);
-        let lease = Arc::new(Lease { store: store.clone(), key: request.key.id, token: grant.token, length, ends });
+        // A timeout no longer than the lease makes the lease absolute.
+        let limit = timeout.and_then(|timeout| if timeout <= length { Some(asked) } else { now.checked_add(timeout) });
+        let (key, token, ends) = (request.key.id, grant.token, Mutex::new(asked + length));
+        let lease = Arc::new(Lease { store: store.clone(), key, token, length, ends, limit });
         // After a long wait or a failover, little of the lease may be left that this process can be sure of.
         if now - asked > length / 2 {
             lease.renew(length).await.map_err(|error| if error.is_retryable() { error } else { Error::InFlight })?;
         }
-        // A timeout no longer than the lease makes the lease absolute.
-        let limit = timeout.and_then(|timeout| if timeout <= length { Some(asked) } else { now.checked_add(timeout) });
         let attempt =
             Attempt { id: request.key.id(&request.fingerprint), number: grant.attempt, fence: grant.token.fence.0 };
-        Ok(Self { renewal: AbortOnDropHandle::new(tokio::spawn(lease.clone().keep(limit))), lease, attempt })
+        Ok(Self { renewal: AbortOnDropHandle::new(tokio::spawn(lease.clone().keep())), lease, attempt })
     }
 
     /// The same for every attempt of one caller's key and request. Write it under a unique constraint.
@@ -139,6 +144,20 @@ impl Claim {
     pub async fn release(self) -> Result<(), Error> {
         let token = self.lease.token;
         self.end(Action::Release { token }).await
+    }
+
+    /// Frees the key after a run that may have had an effect. A retry gets the same id, whatever is edited meanwhile.
+    pub(crate) async fn release_failed(self) -> Result<(), Error> {
+        let token = self.lease.token;
+        self.end(Action::ReleaseFailed { token }).await
+    }
+
+    /// Leaves the key claimed for a whole lease from now, because the work may still be going on.
+    pub(crate) async fn abandon(self) -> Result<(), Error> {
+        match self.lease.renewable() {
+            Some(length) => self.lease.renew(length).await,
+            None => Ok(()),
+        }
     }
 
     /// Ends the lease now, because the outcome can't be known. Under [`OnUnknown::Hold`](crate::OnUnknown::Hold)

@@ -37,8 +37,8 @@ pub enum Error {
     /// A queue is at its bound.
     #[error("the node has more requests waiting than it can take; retry with the same key")]
     Overloaded,
-    /// The member behind this handle has shut down.
-    #[error("this node has stopped; retry on another")]
+    /// The member behind this handle has shut down, failed, or been removed from its cluster.
+    #[error("this node has stopped, or is no longer a member; retry on another")]
     Stopped,
     /// The key's form is wrong.
     #[error(transparent)]

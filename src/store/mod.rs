@@ -7,6 +7,7 @@ mod local;
 mod once;
 mod remote;
 mod request;
+mod schemes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,9 +22,14 @@ pub(crate) use self::local::{Local, Log, fresh_nonce};
 pub use self::once::OnceError;
 pub use self::remote::ConnectOptions;
 use self::remote::Remote;
-pub(crate) use self::request::{Answer, Call, ClaimRequest, PROTOCOL, Request, Standing, UPGRADE_PATH};
+pub(crate) use self::request::{
+    Answer, Call, ClaimRequest, EARLIER_PROTOCOLS, PROTOCOL, Request, Standing, UPGRADE_PATH,
+};
+use self::schemes::SchemesInUse;
 use crate::metrics::Metrics;
-use crate::record::{Action, Command, Fingerprint, Key, KeyId, KeyStatus, OnUnknown, Outcome, StoredResponse};
+use crate::record::{
+    Action, Command, Fingerprint, Key, KeyId, KeyState, KeyStatus, OnUnknown, Outcome, StoredResponse, Terms,
+};
 
 /// How long a command waits for a quorum.
 pub(crate) const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +46,7 @@ struct Inner {
     metrics: Arc<Metrics>,
     /// Results and releases that are still being tried.
     errands: TaskTracker,
+    schemes_in_use: SchemesInUse,
 }
 
 enum Backend {
@@ -74,7 +81,7 @@ pub enum Claimed {
 
 impl Store {
     fn new(backend: Backend, metrics: Arc<Metrics>) -> Self {
-        Self(Arc::new(Inner { backend, metrics, errands: TaskTracker::new() }))
+        Self(Arc::new(Inner { backend, metrics, errands: TaskTracker::new(), schemes_in_use: SchemesInUse::default() }))
     }
 
     pub(crate) fn local(local: Local) -> Self {
@@ -86,29 +93,59 @@ impl Store {
     ///
     /// If the call fails or is cancelled, a claim that was granted all the same is withdrawn.
     pub async fn claim(&self, key: Key, fingerprint: Fingerprint, options: &ClaimOptions) -> Result<Claimed, Error> {
-        let request = ClaimRequest::new(key, fingerprint, fresh_nonce(), options)?;
-        if let Some(outcome) = self.answer_now(&request) {
-            return replay(outcome);
+        let request = Request::Claim(ClaimRequest::new(key, fingerprint, fresh_nonce(), options)?);
+        match self.answer_now(&request) {
+            Some(outcome) => replay(outcome),
+            // Boxed, so that a replay doesn't carry the state of the slow way.
+            None => Box::pin(self.ask(&request, options.timeout)).await?.map(Claimed::Run).or_else(replay),
         }
-        // Boxed, so that a replay doesn't carry the state of the slow way.
-        Box::pin(self.ask(request, options.timeout)).await
     }
 
-    async fn ask(&self, request: ClaimRequest, timeout: Option<Duration>) -> Result<Claimed, Error> {
+    /// Sends a claim to the log. An outcome that is not a grant comes back as it is.
+    pub(crate) async fn ask(
+        &self,
+        request: &Request,
+        timeout: Option<Duration>,
+    ) -> Result<Result<Claim, Outcome>, Error> {
+        let (claim, _) = request.as_claim().expect("the request is a claim");
         let asked = Instant::now();
-        let withdrawal = Command { key: request.key.id, action: Action::Withdraw { nonce: request.holder } };
+        let withdrawal = Command { key: claim.key.id, action: Action::Withdraw { nonce: claim.holder } };
         let mut unless_answered = claim::Errand::new(self, withdrawal);
-        let outcome = self.call(&Request::Claim(request)).await;
+        let outcome = self.call(request).await;
         let Outcome::Granted(grant) = outcome else {
             // A member withdraws its own asks. A remote one may have died before it could.
             if !Error::is_transient(&outcome) || matches!(self.0.backend, Backend::Local(_)) {
                 unless_answered.cancel();
             }
-            return replay(outcome);
+            return Ok(Err(outcome));
         };
-        let claim = Claim::start(self, &request, grant, asked, timeout).await?;
+        let claim = Claim::start(self, claim, grant, asked, timeout).await?;
         unless_answered.cancel();
-        Ok(Claimed::Run(claim))
+        Ok(Ok(claim))
+    }
+
+    /// This request's result, if this process has it at hand.
+    pub(crate) fn replay_now(&self, key: Key, fingerprint: Fingerprint) -> Option<StoredResponse> {
+        let Backend::Local(local) = &self.0.backend else { return None };
+        let Outcome::Replay(response) = local.table.replay(key.id, &fingerprint)? else { return None };
+        local.metrics.replayed.inc();
+        Some(response)
+    }
+
+    /// This request's result, if it has one that can be had quickly. It starts no run.
+    pub(crate) async fn result(&self, key: Key, fingerprint: Fingerprint) -> Option<StoredResponse> {
+        if let Some(response) = self.replay_now(key, fingerprint) {
+            return Some(response);
+        }
+        let status = tokio::time::timeout(QUORUM_TIMEOUT / 5, self.lookup(key)).await.ok()?.ok()?;
+        if status.state != KeyState::Completed {
+            return None;
+        }
+        match self.claim(key, fingerprint, &ClaimOptions::default()).await.ok()? {
+            Claimed::Replay(response) => Some(response),
+            // The key was forgotten in between.
+            Claimed::Run(claim) => claim.withdraw().await.ok().and(None),
+        }
     }
 
     /// Where a key stands, as the leader sees it.
@@ -140,7 +177,7 @@ impl Store {
     }
 
     /// The answer to a claim, if this process has it at hand.
-    pub(crate) fn answer_now(&self, request: &ClaimRequest) -> Option<Outcome> {
+    pub(crate) fn answer_now(&self, request: &Request) -> Option<Outcome> {
         match &self.0.backend {
             Backend::Local(local) => local.answer_now(request),
             Backend::Remote(_) => None,
@@ -151,6 +188,14 @@ impl Store {
         match &self.0.backend {
             Backend::Local(local) => local.call(request).await,
             Backend::Remote(remote) => remote.call(request).await,
+        }
+    }
+
+    /// The retention of a claim that names none. A remote handle takes its nodes to have the default.
+    pub(crate) fn retention(&self) -> Duration {
+        match &self.0.backend {
+            Backend::Local(local) => local.defaults.retention.into(),
+            Backend::Remote(_) => Terms::default().retention.into(),
         }
     }
 

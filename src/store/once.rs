@@ -21,6 +21,14 @@ pub enum OnceError<E> {
     /// The work was done before, but its result was too large to keep or does not decode. It is not run again.
     #[error("the work was done before, but its result can't be returned: {0}")]
     ResultLost(String),
+    /// The work was done just now, and its result will never be stored. A retry may do the work again.
+    #[error("the work was done, but its result is not stored, so a retry may do it again: {cause}")]
+    NotStored {
+        /// The work's result, as JSON. It is empty if that can't be kept.
+        result: String,
+        /// Why it is not stored.
+        cause: Error,
+    },
 }
 
 impl<E> OnceError<E> {
@@ -30,7 +38,7 @@ impl<E> OnceError<E> {
             Self::Work(_) => true,
             // The result of whoever took over can still be fetched.
             Self::Store(error) => error.is_retryable() || *error == Error::ClaimLost,
-            Self::ResultLost(_) => false,
+            Self::ResultLost(_) | Self::NotStored { .. } => false,
         }
     }
 }
@@ -83,11 +91,17 @@ impl Store {
             }
         };
         match work(claim.describe()).await {
-            Ok(value) => match claim.complete(encode(&value)).await {
-                Err(Error::ClaimLost) => Err(Error::ClaimLost.into()),
-                // The work is done. If the store is down, the result is stored when it is back.
-                _ => Ok(value),
-            },
+            Ok(value) => {
+                let response = encode(&value);
+                match claim.complete(response.clone()).await {
+                    // If the store is down, the result is stored when it is back.
+                    Ok(()) | Err(Error::Unavailable | Error::Overloaded) => Ok(value),
+                    Err(Error::ClaimLost) => Err(Error::ClaimLost.into()),
+                    Err(cause) => {
+                        Err(OnceError::NotStored { result: String::from_utf8_lossy(&response.body()).into(), cause })
+                    }
+                }
+            }
             Err(error) => {
                 // The work's error is the one to report. A release that fails is tried again in the background.
                 let _ = claim.release().await;

@@ -5,10 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{ClaimOptions, Error};
-use crate::record::{Command, Fingerprint, Key, Millis, Nonce, OnUnknown, Outcome};
+use crate::record::{Command, Fingerprint, Hashing, Key, Millis, Nonce, OnUnknown, Outcome};
 
 /// The `Upgrade` token of the binary protocol, with its version.
-pub(crate) const PROTOCOL: &str = "onceward/1";
+pub(crate) const PROTOCOL: &str = "onceward/2";
+/// A node also serves these. A version only adds requests, and outcomes for those requests.
+pub(crate) const EARLIER_PROTOCOLS: [&str; 1] = ["onceward/1"];
 pub(crate) const UPGRADE_PATH: &str = "/v1/link";
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -18,6 +20,18 @@ pub(crate) enum Request {
     Claim(ClaimRequest),
     /// Any command but a claim.
     Command(Command),
+    /// The claim of an HTTP request.
+    HashedClaim(ClaimRequest, Hashing),
+}
+
+impl Request {
+    pub fn as_claim(&self) -> Option<(&ClaimRequest, Option<&Hashing>)> {
+        match self {
+            Self::Claim(claim) => Some((claim, None)),
+            Self::HashedClaim(claim, hashing) => Some((claim, Some(hashing))),
+            Self::Command(_) => None,
+        }
+    }
 }
 
 /// A claim before its node has filled in the defaults and the deadline.

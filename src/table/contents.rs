@@ -7,17 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::markers::{Marker, Markers};
 use super::results::{Results, Slot, Stored};
-use super::shelf::{BlockIds, Shelf};
+use super::shelf::{BlockIds, Ledger, Shelf};
 use super::usage::Usage;
 use super::{Census, ShelfId, Upkeep};
 use crate::record::{
-    ASK_WINDOW, Action, Batch, CallerTag, Change, Command, Fence, KeyId, KeyState, Nonce, Open, Outcome, Record, Space,
-    Time, World, decide,
+    ASK_WINDOW, Action, Ask, Batch, CallerTag, Change, Command, Fence, KeyId, KeyState, Millis, Nonce, Open, Outcome,
+    Record, RuleVersion, SchemeAction, SchemeId, Schemes, Space, Time, World, choose_alias, decide,
 };
 
 /// The part of the table that changes, which a snapshot copies whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Live {
+    /// The version that the last entry was decided by.
+    pub rule: RuleVersion,
     pub now: Time,
     pub limit: u64,
     pub fence: Fence,
@@ -28,6 +30,7 @@ pub(super) struct Live {
     pub open_swept: Option<KeyId>,
     /// Released holders and withdrawn asks, each with the time at which its bar ends.
     pub bars: VecDeque<(Time, KeyId, Nonce)>,
+    pub schemes: Schemes,
 }
 
 #[derive(Default)]
@@ -50,10 +53,15 @@ impl Contents {
     /// Also says whether a claim ended.
     pub fn apply(&mut self, command: &Command, results: &Results) -> (Outcome, bool) {
         let key = command.key;
-        // A key has more than one of these only if the later ones are long forgotten.
-        let record = (self.live.open.get(&key).cloned().map(Record::Open))
-            .or_else(|| results.read(key, |stored| Record::Finished(stored.finished)))
-            .or_else(|| self.markers.get(key).map(Record::Marker));
+        if let Action::Schemes(action) = &command.action {
+            return (self.change_schemes(action), false);
+        }
+        let record = self.record(key, results);
+        if let Action::Claim(ask) = &command.action
+            && let Some(outcome) = self.check_hashing(key, ask, record.as_ref(), results)
+        {
+            return (outcome, false);
+        }
         let world = self.world(command, record.as_ref());
         let decision = decide(record, command, &world);
         if let Some(nonce) = decision.bar
@@ -68,44 +76,103 @@ impl Contents {
             Change::Grant(open) => {
                 self.live.fence.0 += 1;
                 self.live.takeovers += u64::from(open.previous.is_some());
-                self.set_open(key, Some(open));
+                self.put_open(key, open);
             }
-            Change::Update(open) => self.set_open(key, Some(open)),
-            Change::Vacate(open) => self.set_open(key, open),
+            Change::Update(open) | Change::Vacate(Some(open)) => self.put_open(key, open),
+            Change::Vacate(None) if matches!(command.action, Action::ReleaseFailed { .. }) => {
+                self.remember_failure(key, results);
+            }
+            Change::Vacate(None) => self.remove_open(key, Time::default()),
             Change::Finish(finished, response) => {
                 self.live.omitted_bodies += u64::from(response.is_body_omitted());
                 self.shelve(&Stored { key, finished, response: response.as_bytes() }, results);
-                self.set_open(key, None);
+                self.remove_open(key, finished.forgotten_at().max(finished.expires));
             }
         }
         (decision.outcome, ended)
+    }
+
+    /// A key has more than one record only if all but one are forgotten, and have yet to be swept.
+    fn record(&self, key: KeyId, results: &Results) -> Option<Record> {
+        let counts = |record: &Record| self.live.rule == RuleVersion::V1 || record.clone().at(self.live.now).is_some();
+        (self.live.open.get(&key).cloned().map(Record::Open))
+            .or_else(|| results.read(key, |stored| Record::Finished(stored.finished)).filter(counts))
+            .or_else(|| self.markers.get(key).map(Record::Marker))
+    }
+
+    fn change_schemes(&mut self, action: &SchemeAction) -> Outcome {
+        let Live { schemes, open, now, .. } = &mut self.live;
+        schemes.apply(action, *now, |id| open.values().filter(|open| open.scheme == Some(id)).count() as u64);
+        Outcome::Schemes(Box::new(schemes.list(*now)))
+    }
+
+    /// The answer to an HTTP request's claim, if that must be made again under other hashes.
+    fn check_hashing(&mut self, key: KeyId, ask: &Ask, own: Option<&Record>, results: &Results) -> Option<Outcome> {
+        let (hashing, now) = (ask.hashing.as_ref()?, self.live.now);
+        let is_repeat =
+            matches!(own, Some(Record::Open(Open { claim: Some(claim), .. })) if claim.token.holder == ask.holder);
+        if !self.live.schemes.accept(hashing, now) && !is_repeat {
+            return Some(Outcome::StaleSchemes);
+        }
+        if hashing.aliases.is_empty() {
+            return None;
+        }
+        choose_alias(key, ask, &hashing.aliases, |key| self.record(key, results)?.at(now)).map(Outcome::UnderAlias)
+    }
+
+    pub fn space(&self, caller: Option<CallerTag>) -> Space {
+        Space {
+            rule: self.live.rule,
+            limit: self.live.limit,
+            used: self.usage.total(),
+            callers: caller.map_or(0, |caller| self.usage.of(caller)),
+            rejections: self.usage.rejections,
+            has_named_callers: self.usage.has_named_callers(),
+        }
     }
 
     fn world(&self, command: &Command, record: Option<&Record>) -> World {
         let is_barred = |nonce| self.barred.contains(&(command.key, nonce));
         let (caller, barred) = match &command.action {
             Action::Claim(ask) => (Some(ask.caller), is_barred(ask.holder) || is_barred(ask.nonce)),
-            Action::Release { token } | Action::Settle { token, .. } => {
+            Action::Release { token } | Action::ReleaseFailed { token } | Action::Settle { token, .. } => {
                 (record.and_then(Record::caller), is_barred(token.holder))
             }
             _ => (record.and_then(Record::caller), false),
         };
-        let callers = caller.map_or(0, |caller| self.usage.of(caller));
-        let space = Space { limit: self.live.limit, used: self.usage.total(), callers };
-        World { now: self.live.now, space, fence: Fence(self.live.fence.0 + 1), barred }
+        World { now: self.live.now, space: self.space(caller), fence: Fence(self.live.fence.0 + 1), barred }
     }
 
-    fn set_open(&mut self, key: KeyId, open: Option<Open>) {
-        let old = match open {
-            Some(open) => {
-                self.usage.charge(open.caller, Space::OPEN);
-                self.live.open.insert(key, open)
-            }
-            None => self.live.open.remove(&key),
-        };
+    fn put_open(&mut self, key: KeyId, open: Open) {
+        self.usage.charge(open.caller, Space::OPEN);
+        self.live.schemes.key_opened(open.scheme);
+        let old = self.live.open.insert(key, open);
+        self.account_for_closing(old, Time::default());
+    }
+
+    /// The key has left a result or a marker until this time.
+    fn remove_open(&mut self, key: KeyId, remembered_until: Time) {
+        let old = self.live.open.remove(&key);
+        self.account_for_closing(old, remembered_until);
+    }
+
+    fn account_for_closing(&mut self, old: Option<Open>, remembered_until: Time) {
         if let Some(old) = old {
             self.usage.refund(old.caller, Space::OPEN);
+            self.live.schemes.key_closed(old.scheme, remembered_until);
         }
+    }
+
+    /// Replaces an unfinished key with a marker that lets its retry find the id under which it ran.
+    fn remember_failure(&mut self, key: KeyId, results: &Results) {
+        let Some(open) = self.live.open.get(&key) else { return };
+        let (failure, caller, until) = (key.of_failure(&open.fingerprint), open.caller, open.expires);
+        if self.markers.get(failure).is_none_or(|known| known <= self.live.now)
+            && let Some(ledger) = self.mark(failure, caller, until.round_up(Millis::SECOND), results)
+        {
+            ledger.failures += 1;
+        }
+        self.remove_open(key, until);
     }
 
     fn shelve(&mut self, stored: &Stored<'_>, results: &Results) {
@@ -114,13 +181,14 @@ impl Contents {
         let shelf = self.shelves.entry(id).or_default();
         let slot = shelf.push(id, room, &mut self.block_ids, results, |out| stored.write(id, out));
         results.publish(stored.key, slot);
-        self.usage.charge(stored.finished.caller, stored.charge());
+        self.usage.charge_result(stored);
         self.completed += 1;
     }
 
-    fn mark(&mut self, key: KeyId, caller: CallerTag, until: Time, results: &Results) {
+    /// Returns the ledger that counts the marker, unless that would be forgotten already.
+    fn mark(&mut self, key: KeyId, caller: CallerTag, until: Time, results: &Results) -> Option<&mut Ledger> {
         if until <= self.live.now {
-            return;
+            return None;
         }
         let marker = Marker::new(key, until);
         self.markers.insert(marker);
@@ -131,17 +199,29 @@ impl Contents {
         let payer = if self.usage.of(caller) >= self.live.limit / 100 { caller } else { CallerTag::ANONYMOUS };
         *shelf.ledger.charges.entry(payer).or_default() += Space::MARKER;
         self.usage.charge(payer, Space::MARKER);
+        Some(&mut shelf.ledger)
     }
 
     /// Moves time on, and sweeps. An entry sweeps more than it can add, and never enough to stall the next.
     pub fn advance(&mut self, batch: &Batch, results: &Results) {
+        if std::mem::replace(&mut self.live.rule, batch.rule) < batch.rule {
+            self.list_unrecorded_keys();
+        }
         self.live.now = self.live.now + batch.advance;
+        self.live.schemes.sweep(self.live.now);
         self.live.limit = batch.memory_limit;
         let budget = if batch.commands.is_empty() { 4096 } else { 16 + 2 * batch.commands.len() };
         self.sweep_bars(budget);
         self.sweep_open(batch.advance.0.min(1000) as usize * 4, results);
         self.sweep_shelves(budget, results);
         self.markers.prune(self.live.now, budget * 64);
+    }
+
+    /// The rule's first version kept no schemes, so all its keys are counted under one.
+    fn list_unrecorded_keys(&mut self) {
+        self.live.open.values_mut().for_each(|open| open.scheme = Some(SchemeId::UNRECORDED));
+        let forgotten = self.shelves.keys().map(|id| id.due + id.remember.unwrap_or_default() + Millis::SECOND).max();
+        self.live.schemes.add_unrecorded(self.live.open.len() as u64, forgotten.unwrap_or_default());
     }
 
     fn sweep_bars(&mut self, budget: usize) {
@@ -164,7 +244,7 @@ impl Contents {
         self.live.open_swept = last;
         for (key, caller, until) in expired {
             self.mark(key, caller, until, results);
-            self.set_open(key, None);
+            self.remove_open(key, until);
         }
     }
 
@@ -181,6 +261,7 @@ impl Contents {
             }
             shelf.free_all(results);
             shelf.ledger.charges.iter().for_each(|(payer, bytes)| self.usage.refund(*payer, *bytes));
+            self.usage.rejections -= shelf.ledger.rejections * Space::MARKER;
             if id.remember.is_none() {
                 self.markers.start_pruning();
             }
@@ -195,9 +276,14 @@ impl Contents {
         while *budget > 0 && !rest.is_empty() {
             let slot = Slot::new(block, bytes.len() - rest.len());
             let stored = Stored::read(&mut rest, id).expect("a block holds whole records");
-            self.mark(stored.key, stored.finished.caller, stored.finished.forgotten_at(), results);
+            let is_rejection = stored.rejection_charge() > 0 && self.live.rule > RuleVersion::V1;
+            let marked = self.mark(stored.key, stored.finished.caller, stored.finished.forgotten_at(), results);
+            if let Some(ledger) = marked.filter(|_| is_rejection) {
+                ledger.rejections += 1;
+                self.usage.rejections += Space::MARKER;
+            }
             results.index.remove(stored.key, slot);
-            self.usage.refund(stored.finished.caller, stored.charge());
+            self.usage.refund_result(&stored);
             self.completed -= 1;
             *budget -= 1;
         }
@@ -224,7 +310,7 @@ impl Contents {
         let markers = self.shelves.iter().filter(|(id, _)| id.remember.is_none());
         let mut census = Census {
             completed: self.completed,
-            expired: markers.map(|(_, shelf)| shelf.ledger.len / Marker::LEN as u64).sum(),
+            expired: markers.map(|(_, shelf)| shelf.ledger.len / Marker::LEN as u64 - shelf.ledger.failures).sum(),
             takeovers: self.live.takeovers,
             omitted_bodies: self.live.omitted_bodies,
             fence: self.live.fence.0,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -17,8 +18,8 @@ use crate::record::{CallerTag, Fence, Record, Space};
 /// All of a table but its shelves' bytes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Image {
-    live: Live,
-    shelves: BTreeMap<ShelfId, Ledger>,
+    pub(super) live: Live,
+    pub(super) shelves: BTreeMap<ShelfId, Ledger>,
 }
 
 /// The next whole records of a shelf.
@@ -51,6 +52,7 @@ impl Table {
     /// Replaces the table with a snapshot's. Nothing may be applied meanwhile; after an error, nor later.
     pub fn load(&self, image: Image, pieces: impl IntoIterator<Item = io::Result<Piece>>) -> io::Result<()> {
         self.set_behind(true);
+        self.is_loading.store(true, Release);
         // The old records go first, so that the node never holds two tables.
         let old = std::mem::take(&mut *self.contents.lock());
         self.results.index.clear();
@@ -66,6 +68,10 @@ impl Table {
         }
         for (id, ledger) in image.shelves {
             ledger.charges.iter().for_each(|(payer, bytes)| contents.usage.charge(*payer, *bytes));
+            if ledger.rejections.max(ledger.failures) > ledger.len / Marker::LEN as u64 || ledger.len > 1 << 56 {
+                return Err(broken(id));
+            }
+            contents.usage.rejections += ledger.rejections * Space::MARKER;
             contents.shelves.insert(id, Shelf::saved(ledger));
         }
         let mut loaded = BTreeMap::<ShelfId, u64>::new();
@@ -79,7 +85,9 @@ impl Table {
             return Err(broken(*id));
         }
         contents.markers.sort();
+        self.publish_scheme_version(&contents);
         *self.contents.lock() = contents;
+        self.is_loading.store(false, Release);
         self.wake_waiters();
         Ok(())
     }
@@ -104,7 +112,7 @@ impl Table {
         while !rest.is_empty() {
             let offset = Some(piece.bytes.len() - rest.len()).filter(|offset| *offset < BLOCK)?;
             let stored = Stored::read(&mut rest, piece.shelf)?;
-            contents.usage.charge(stored.finished.caller, stored.charge());
+            contents.usage.charge_result(&stored);
             contents.completed += 1;
             // A forgotten key may have been used again, and that record may be on any shelf.
             if Record::Finished(stored.finished).at(now).is_some() {
@@ -123,7 +131,8 @@ impl Table {
             let hash = Sha256::new().chain_update(format!("{record:?}")).chain_update(bytes).finalize();
             sum = sum.wrapping_add(u128::from_le_bytes(*hash.first_chunk().expect("32 bytes")));
         };
-        add(&(contents.live.fence, contents.usage.total(), &contents.live.open), &[]);
+        add(&(contents.live.fence, contents.usage.total(), contents.usage.rejections), &[]);
+        add(&(&contents.live.open, &contents.live.schemes), &[]);
         for marker in contents.markers.iter().filter(|marker| now < marker.until()) {
             add(&(marker.key, marker.until()), &[]);
         }

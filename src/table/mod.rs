@@ -5,6 +5,8 @@
 
 mod clock;
 mod contents;
+#[cfg(feature = "node")]
+pub(crate) mod format1;
 mod image;
 mod index;
 mod markers;
@@ -12,6 +14,9 @@ mod results;
 mod shelf;
 mod usage;
 mod watch;
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -22,8 +27,8 @@ use self::results::Results;
 pub(crate) use self::shelf::ShelfId;
 use self::watch::{Watch, Watchers};
 use crate::record::{
-    Batch, CallerTag, Fence, Fingerprint, KeyId, KeyState, KeyStatus, Outcome, Record, Refusal, Space, StoredResponse,
-    Time,
+    Action, Batch, CallerTag, Command, Fence, Fingerprint, KeyId, KeyState, KeyStatus, ListVersion, Outcome, Record,
+    Refusal, SchemeList, StoredResponse, Time,
 };
 
 #[derive(Default)]
@@ -32,6 +37,8 @@ pub(crate) struct Table {
     contents: Mutex<Contents>,
     clock: Clock,
     watchers: Watchers,
+    scheme_version: AtomicU64,
+    is_loading: AtomicBool,
 }
 
 /// What a table holds.
@@ -68,14 +75,32 @@ impl Table {
         let mut contents = self.contents.lock();
         contents.advance(batch, &self.results);
         self.clock.stamp(contents.now());
-        let apply = |command| {
+        self.publish_scheme_version(&contents);
+        let apply = |command: &Command| {
             let (outcome, ended) = contents.apply(command, &self.results);
+            if let Action::Schemes(_) = command.action {
+                self.publish_scheme_version(&contents);
+            }
             if ended {
                 self.watchers.wake(command.key);
             }
             outcome
         };
         batch.commands.iter().map(apply).collect()
+    }
+
+    fn publish_scheme_version(&self, contents: &Contents) {
+        self.scheme_version.store(contents.live.schemes.version().0, Release);
+    }
+
+    /// It is never older than a result that this thread has read.
+    pub fn scheme_version(&self) -> ListVersion {
+        ListVersion(self.scheme_version.load(Acquire))
+    }
+
+    pub fn schemes(&self) -> SchemeList {
+        let contents = self.contents.lock();
+        contents.live.schemes.list(contents.now())
     }
 
     /// The replay or the refusal for a key that is finished and, by this node's clock, can't have expired.
@@ -103,10 +128,14 @@ impl Table {
         self.results.read(key, |stored| (stored.finished.fence == fence).then(|| stored.response())?)?
     }
 
+    /// Whether a snapshot is replacing the table.
+    pub fn is_loading(&self) -> bool {
+        self.is_loading.load(Acquire)
+    }
+
     /// Whether new keys are being refused.
     pub fn is_full(&self) -> bool {
-        let contents = self.contents.lock();
-        let space = Space { limit: contents.live.limit, used: contents.usage.total(), callers: 0 };
+        let space = self.contents.lock().space(None);
         space.used > 0 && space.admit(CallerTag::ANONYMOUS).is_err()
     }
 

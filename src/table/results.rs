@@ -86,6 +86,10 @@ impl<'a> Stored<'a> {
         Space::FINISHED + self.response.len() as u64
     }
 
+    pub fn rejection_charge(&self) -> u64 {
+        if StoredResponse::is_rejection(self.response) { self.charge() + Space::CALLER } else { 0 }
+    }
+
     pub fn write(&self, shelf: ShelfId, out: &mut Vec<u8>) {
         let finished = &self.finished;
         out.put_slice(&self.key.0);
@@ -113,6 +117,6 @@ impl<'a> Stored<'a> {
         let (attempt, fence, len) = (number()?.try_into().ok()?, Fence(number()?), number()?.try_into().ok()?);
         let remember: Millis = shelf.remember?;
         let finished = Finished { caller, fingerprint, expires, remember, attempt, fence };
-        Some(Self { key, finished, response: bytes.split_off(..len)? })
+        Some(Self { key, finished, response: bytes.split_off(..len).filter(|response| response.len() >= 4)? })
     }
 }

@@ -45,6 +45,10 @@ pub(super) struct Ledger {
     pub swept: u64,
     /// What a shelf of markers gives back when it is due.
     pub charges: BTreeMap<CallerTag, u64>,
+    /// How many of its markers are those of rejections.
+    pub rejections: u64,
+    /// How many of its markers stand for a run that failed, and not for a key that expired.
+    pub failures: u64,
 }
 
 #[derive(Default)]

@@ -2,11 +2,14 @@
 
 use foldhash::HashMap;
 
+use super::results::Stored;
 use crate::record::{CallerTag, Space};
 
 #[derive(Clone, Default)]
 pub(super) struct Usage {
     total: u64,
+    /// The part that rejections take, each counted as if it had a caller of its own.
+    pub rejections: u64,
     callers: HashMap<CallerTag, u64>,
 }
 
@@ -19,7 +22,20 @@ impl Usage {
         self.callers.get(&caller).copied().unwrap_or(0)
     }
 
-    /// What is charged to [`CallerTag::ANONYMOUS`] counts toward nobody's share.
+    pub fn has_named_callers(&self) -> bool {
+        self.callers.len() > usize::from(self.callers.contains_key(&CallerTag::ANONYMOUS))
+    }
+
+    pub fn charge_result(&mut self, stored: &Stored<'_>) {
+        self.charge(stored.finished.caller, stored.charge());
+        self.rejections += stored.rejection_charge();
+    }
+
+    pub fn refund_result(&mut self, stored: &Stored<'_>) {
+        self.refund(stored.finished.caller, stored.charge());
+        self.rejections -= stored.rejection_charge();
+    }
+
     pub fn charge(&mut self, caller: CallerTag, bytes: u64) {
         self.total += bytes;
         *self.callers.entry(caller).or_default() += bytes;

@@ -12,7 +12,6 @@ pub(crate) mod peer_tls;
 mod secrets;
 #[cfg(feature = "node")]
 mod server;
-#[cfg(any(feature = "node", feature = "gateway"))]
 pub(crate) mod socket;
 pub(crate) mod tls;
 

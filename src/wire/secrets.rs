@@ -36,6 +36,11 @@ impl Secrets {
         self.iter().any(|secret| aws_lc_rs::constant_time::verify_slices_are_equal(secret.as_bytes(), offered).is_ok())
     }
 
+    /// Whether one of `earlier` is not among these.
+    pub(crate) fn retires_any_of(&self, earlier: &Self) -> bool {
+        earlier.0.iter().any(|secret| !self.0.contains(secret))
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str)
     }

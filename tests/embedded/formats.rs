@@ -90,11 +90,11 @@ async fn a_backup_of_format_1_restores_whole_and_fences_go_on_above_any_that_it_
 async fn a_directory_that_is_newer_or_has_lost_a_part_is_refused_by_name() {
     let newer = |dir: &Path| {
         let identity = fs::read_to_string(dir.join("identity")).unwrap();
-        fs::write(dir.join("identity"), identity.replace("\"format\":1", "\"format\":2"))
+        fs::write(dir.join("identity"), identity.replace("\"format\":1", "\"format\":3"))
     };
     type Damage<'a> = &'a dyn Fn(&Path) -> std::io::Result<()>;
     let damages: [(Damage, &str); 3] = [
-        (&newer, "identity has data format 2, and this release reads format 1"),
+        (&newer, "identity has data format 3, and this release reads formats 1 to 2"),
         (&|dir| fs::remove_file(dir.join("identity")), "identity is damaged: it is missing"),
         (&|dir| fs::remove_dir_all(dir.join("log")), "the log's files are missing"),
     ];

@@ -7,7 +7,8 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use super::{Refusal, host, only};
+use super::Refusal;
+use super::credentials::{host, only};
 use crate::idempotency::fingerprint::push_part;
 use crate::idempotency::headers::{self, X_FORWARDED_HOST};
 use crate::idempotency::outbound::Endpoint;
@@ -35,24 +36,26 @@ pub(super) struct AuthUrl {
 
 impl AuthUrl {
     pub(super) fn new(settings: &AuthUrlSettings, ca: Option<&Path>) -> Result<Self, ConfigError> {
-        let names = settings.identity_header.iter().map(|name| setting::header_name(name));
-        let mut identity = names.collect::<Result<Vec<_>, _>>()?;
+        let identity = setting::sorted_header_names(&settings.identity_header)?;
         if identity.is_empty() {
             return Err(ConfigError("identity-header must name the response header that holds the caller's id".into()));
         }
-        identity.sort_by(|one, other| one.as_str().cmp(other.as_str()));
         Ok(Self { endpoint: Endpoint::new(&settings.url, ca)?, identity })
     }
 
-    /// The headers that name the caller, for a message.
-    pub(super) fn headers(&self) -> String {
-        self.identity.iter().map(HeaderName::as_str).collect::<Vec<_>>().join(" or ")
+    /// Asks without credentials, to see that the URL is right.
+    #[cfg(feature = "gateway")]
+    pub(super) async fn probe(&self) -> Result<(), String> {
+        match self.endpoint.get(HeaderMap::new(), LARGEST_ANSWER).await {
+            Ok(response) if response.status() == 404 => Err(format!("{} answered 404 Not Found", self.endpoint)),
+            answer => answer.map(drop).map_err(|cause| format!("{}: {cause}", self.endpoint)),
+        }
     }
 
-    /// The caller's identity, or `None` if the endpoint lets the request in without naming anyone. Answers are not
-    /// cached, so that a caller who is revoked gets no replay.
-    pub(super) async fn ask(&self, request: &Parts) -> Result<Option<Vec<u8>>, Refusal> {
-        let mut response = match self.endpoint.get(self.question(request)?, LARGEST_ANSWER).await {
+    /// The headers with which the endpoint lets the request in. Answers are not cached, so that a caller who is
+    /// revoked gets no replay.
+    pub(super) async fn ask(&self, request: &Parts, wanted: &[HeaderName]) -> Result<HeaderMap, Refusal> {
+        let mut response = match self.endpoint.get(self.question(request, wanted)?, LARGEST_ANSWER).await {
             Ok(response) if (200..500).contains(&response.status().as_u16()) => response,
             failed => {
                 let cause = failed.map_or_else(|cause| cause, |response| format!("it answered {}", response.status()));
@@ -66,23 +69,16 @@ impl AuthUrl {
             *response.version_mut() = Default::default();
             return Err(Refusal::Relayed(Box::new(response)));
         }
-        let mut identity = Vec::new();
-        for name in &self.identity {
-            let values = response.headers().get_all(name).iter();
-            if let Some(value) = only(values, || format!("The auth endpoint's {name} header"))? {
-                push_part(&mut identity, name.as_ref());
-                push_part(&mut identity, value.as_bytes());
-            }
-        }
-        Ok(Some(identity).filter(|identity| !identity.is_empty()))
+        Ok(response.into_parts().0.headers)
     }
 
     /// The request's headers, less those about its body and those that could pass for the endpoint's answer.
-    fn question(&self, request: &Parts) -> Result<HeaderMap, Problem> {
+    fn question(&self, request: &Parts, wanted: &[HeaderName]) -> Result<HeaderMap, Problem> {
         let mut question = request.headers.clone();
         headers::remove_hop_by_hop(&mut question);
         headers::remove_where(&mut question, |name| {
-            let is_identity = self.identity.iter().any(|identity| identity == name.replace('_', "-").as_str());
+            let is_identity =
+                self.identity.iter().chain(wanted).any(|identity| identity == name.replace('_', "-").as_str());
             let is_about_content = name.starts_with("content-") || name.starts_with("if-");
             is_identity || is_about_content || matches!(name, "host" | "expect" | "range" | "trailer")
         });
@@ -103,4 +99,16 @@ impl AuthUrl {
         }
         Ok(question)
     }
+}
+
+/// The identity in the endpoint's answer, or `None` if that names nobody.
+pub(super) fn identity(answer: &HeaderMap, names: &[HeaderName]) -> Result<Option<Vec<u8>>, Problem> {
+    let mut identity = Vec::new();
+    for name in names {
+        if let Some(value) = only(answer.get_all(name).iter(), || format!("The auth endpoint's {name} header"))? {
+            push_part(&mut identity, name.as_ref());
+            push_part(&mut identity, value.as_bytes());
+        }
+    }
+    Ok(Some(identity).filter(|identity| !identity.is_empty()))
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::idempotency::outbound::Location;
+use crate::idempotency::rules::IfDown;
 use crate::idempotency::setting::without_bom;
 use crate::{Code, ConfigError, Problem};
 
@@ -49,10 +50,10 @@ fn is_within(time: Option<Instant>, age: Duration) -> bool {
 }
 
 impl Jwks {
-    /// A file must be good now. A URL is first read when a token comes.
-    pub(super) async fn new(location: &str, ca: Option<&Path>) -> Result<Self, ConfigError> {
+    /// A file must be good now, and so must a URL unless it may be down.
+    pub(super) async fn new(location: &str, ca: Option<&Path>, if_down: IfDown) -> Result<Self, ConfigError> {
         let location = Location::new(location, ca).map_err(|error| ConfigError::at("jwks", error))?;
-        if let Location::File(_) = location {
+        if matches!(location, Location::File(_)) || if_down == IfDown::Fail {
             read(&location).await.map_err(|cause| ConfigError::at(format!("jwks {location}"), cause))?;
         }
         Ok(Self { location, cache: RwLock::default(), reading: tokio::sync::Mutex::new(Instant::now()) })

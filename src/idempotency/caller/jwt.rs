@@ -2,15 +2,18 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use jsonwebtoken::crypto::{CryptoProvider, aws_lc};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::credentials::unknown;
 use super::jwks::Jwks;
-use super::unknown;
 use crate::idempotency::fingerprint::push_part;
+use crate::idempotency::rules::IfDown;
 use crate::idempotency::setting;
 use crate::{ConfigError, Problem};
 
@@ -64,11 +67,52 @@ pub(super) fn bearer(authorization: &[u8]) -> Option<&[u8]> {
     scheme.trim_ascii_end().eq_ignore_ascii_case(b"bearer").then(|| token.trim_ascii())
 }
 
-/// Whether an `Authorization` header holds something in a JWT's form: three parts, of which the first is an object.
-pub(super) fn is_jwt(authorization: &[u8]) -> bool {
+/// The last word of a credential, if it has a JWT's form: three parts, of which the first is an object.
+pub(super) fn in_credential(credential: &[u8]) -> Option<&[u8]> {
+    let token = credential.rsplit(u8::is_ascii_whitespace).next()?;
     // These are how base64 begins a brace and then a quote or white space.
-    let is_object = |token: &[u8]| token.starts_with(b"ey") || token.starts_with(b"ew");
-    bearer(authorization).is_some_and(|token| is_object(token) && token.split(|&byte| byte == b'.').count() == 3)
+    let is_object = token.starts_with(b"ey") || token.starts_with(b"ew");
+    (is_object && token.split(|&byte| byte == b'.').count() == 3).then_some(token)
+}
+
+/// What a token claims, whoever made it.
+pub(super) fn unverified_claims(token: &[u8]) -> Option<Value> {
+    jsonwebtoken::dangerous::insecure_decode_claims(token).ok()
+}
+
+/// Whether the credential is a JWT that its client will have to replace this soon.
+pub(super) fn expires_within(credential: &[u8], span: Duration) -> bool {
+    let expires = in_credential(credential).and_then(unverified_claims).and_then(|claims| claims["exp"].as_f64());
+    expires.is_some_and(|expires| expires < jsonwebtoken::get_current_timestamp() as f64 + span.as_secs_f64())
+}
+
+/// What in a token names the caller.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::idempotency) struct Subject {
+    pub issuer: String,
+    pub claim: String,
+}
+
+impl Subject {
+    pub(in crate::idempotency) fn new(settings: &JwtSettings) -> Self {
+        Self { issuer: settings.issuer.clone(), claim: settings.claim.clone().unwrap_or_else(|| "sub".into()) }
+    }
+
+    pub(super) fn identity(&self, claims: &Value) -> Result<Vec<u8>, Problem> {
+        let subject = match &claims[&self.claim] {
+            Value::String(text) if !text.is_empty() => text.clone(),
+            // A number that had to be rounded could be two callers'.
+            Value::Number(number) if !number.is_f64() => number.to_string(),
+            _ => return Err(bad(&format!("has no `{}` claim that names a caller", self.claim))),
+        };
+        let mut identity = Vec::new();
+        [&self.issuer, &self.claim, &subject].iter().for_each(|part| push_part(&mut identity, part.as_bytes()));
+        Ok(identity)
+    }
+}
+
+fn bad(why: &str) -> Problem {
+    unknown(format!("The bearer token {why}."))
 }
 
 enum Keys {
@@ -80,17 +124,16 @@ pub(super) struct Jwt {
     keys: Keys,
     /// One for each algorithm, since the library refuses a list that mixes families.
     validations: Vec<(Algorithm, Validation)>,
-    issuer: String,
-    claim: String,
+    pub(super) issuer: String,
 }
 
 impl Jwt {
-    pub(super) async fn new(settings: &JwtSettings, ca: Option<&Path>) -> Result<Self, ConfigError> {
+    pub(super) async fn new(settings: &JwtSettings, ca: Option<&Path>, if_down: IfDown) -> Result<Self, ConfigError> {
         let algorithms = settings.algorithms.iter().map(|name| algorithm(name)).collect::<Result<Vec<_>, _>>()?;
         if settings.issuer.is_empty() || settings.audience.is_empty() || algorithms.is_empty() {
             return Err(ConfigError("issuer, audience and algorithms must all be set".into()));
         }
-        let keys = keys(settings, algorithms[0].family(), ca).await?;
+        let keys = keys(settings, algorithms[0].family(), ca, if_down).await?;
         if let Keys::One(key) = &keys
             && let Some(misfit) = algorithms.iter().find(|algorithm| algorithm.family() != key.family())
         {
@@ -107,13 +150,15 @@ impl Jwt {
             (algorithm, validation)
         };
         let validations = algorithms.into_iter().map(validation).collect();
-        let claim = settings.claim.clone().unwrap_or_else(|| "sub".into());
-        Ok(Self { keys, validations, issuer: settings.issuer.clone(), claim })
+        Ok(Self { keys, validations, issuer: settings.issuer.clone() })
     }
 
-    /// The identity that a good token carries.
-    pub(super) async fn verify(&self, token: &[u8]) -> Result<Vec<u8>, Problem> {
-        let bad = |why: &str| unknown(format!("The bearer token {why}."));
+    /// The claims of a good token.
+    pub(super) async fn verify(&self, token: &[u8]) -> Result<Value, Problem> {
+        // The library can't choose if the application has turned on its other provider too, and has installed none.
+        if CryptoProvider::try_get_default().is_none() {
+            let _ = aws_lc::DEFAULT_PROVIDER.install_default();
+        }
         let header = jsonwebtoken::decode_header(token).map_err(|_| bad("is not a signed JWT"))?;
         let validation = self.validations.iter().find(|(algorithm, _)| *algorithm == header.alg);
         let (_, validation) = validation.ok_or_else(|| bad("uses an algorithm that is not accepted"))?;
@@ -125,19 +170,8 @@ impl Jwt {
             Keys::One(key) => decode(key),
             Keys::Set(set) => set.try_keys(&header, decode).await?,
         };
-        let claims = match verdict.ok_or_else(|| bad("is not signed by a known key"))? {
-            Ok(token) => token.claims,
-            Err(error) => return Err(bad(&fault(error.kind()))),
-        };
-        let subject = match &claims[&self.claim] {
-            Value::String(text) if !text.is_empty() => text.clone(),
-            // A number that had to be rounded could be two callers'.
-            Value::Number(number) if !number.is_f64() => number.to_string(),
-            _ => return Err(bad(&format!("has no `{}` claim that names a caller", self.claim))),
-        };
-        let mut identity = Vec::new();
-        [&self.issuer, &self.claim, &subject].iter().for_each(|part| push_part(&mut identity, part.as_bytes()));
-        Ok(identity)
+        let token = verdict.ok_or_else(|| bad("is not signed by a known key"))?;
+        token.map(|token| token.claims).map_err(|error| bad(&fault(error.kind())))
     }
 }
 
@@ -152,9 +186,14 @@ fn fault(error: &ErrorKind) -> String {
     }
 }
 
-async fn keys(settings: &JwtSettings, family: AlgorithmFamily, ca: Option<&Path>) -> Result<Keys, ConfigError> {
+async fn keys(
+    settings: &JwtSettings,
+    family: AlgorithmFamily,
+    ca: Option<&Path>,
+    if_down: IfDown,
+) -> Result<Keys, ConfigError> {
     let (setting, key) = match (&settings.jwks, &settings.pem, &settings.secret_file, &settings.secret) {
-        (Some(location), None, None, None) => return Ok(Keys::Set(Jwks::new(location, ca).await?)),
+        (Some(location), None, None, None) => return Ok(Keys::Set(Jwks::new(location, ca, if_down).await?)),
         (None, Some(path), None, None) => {
             let pem = setting::read_file("pem", path)?;
             let parse = match family {

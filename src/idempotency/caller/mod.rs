@@ -4,29 +4,33 @@
 //! nothing is guessed, and a credential that is unclear is refused. The identity's bytes are part of the stored format.
 
 mod auth_url;
+mod credentials;
 mod jwks;
 mod jwt;
 mod source;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, COOKIE, HOST};
+use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Response};
+use http::{HeaderMap, HeaderName, Response};
+use serde_json::Value;
 
 pub use auth_url::AuthUrlSettings;
+pub(super) use credentials::SessionCookie;
 pub use jwt::JwtSettings;
+pub(super) use jwt::Subject;
 pub use source::CallerSource;
-pub(super) use source::{Closure, Source};
+pub(super) use source::{CLOSURE, Closure, REFRESHED, Source};
 
 use self::auth_url::AuthUrl;
+use self::credentials::{authorization, cookie, header, host, only, unknown};
 use self::jwt::Jwt;
-use self::source::{Kind, REFRESHED};
+use super::ConfigError;
 use super::fingerprint::push_part;
-use super::headers::original_uri;
-use super::rules::Config;
-use super::{ConfigError, setting};
+use super::rules::{Config, IfDown};
 use crate::{Caller, Code, Problem};
 
 /// Why a request goes no further.
@@ -38,167 +42,224 @@ pub(super) enum Refusal {
     Relayed(Box<Response<Bytes>>),
 }
 
-fn unknown(detail: impl Into<String>) -> Problem {
-    Problem::new(Code::CallerUnknown, detail)
-}
-
-/// What the sources of all routes share.
-pub(super) struct Callers {
-    tenant: Vec<HeaderName>,
+/// What this node has to check credentials with.
+pub(super) struct Verifiers {
     jwt: Option<Jwt>,
     auth_url: Option<AuthUrl>,
+    closure: Option<Closure>,
 }
 
-impl Callers {
-    pub(super) async fn new(config: &Config) -> Result<Self, ConfigError> {
-        let tenant = config.tenant.iter().map(|name| setting::header_name(name)).collect::<Result<Vec<_>, _>>();
-        let mut tenant = tenant.map_err(|error| ConfigError::at("tenant", error))?;
-        if tenant.contains(&AUTHORIZATION) {
-            return Err(ConfigError::at("tenant", format!("Authorization is refused: {REFRESHED}")));
-        }
-        tenant.sort_by(|one, other| one.as_str().cmp(other.as_str()));
-        tenant.dedup();
+impl Verifiers {
+    pub(super) async fn new(config: &Config, if_down: IfDown) -> Result<Self, ConfigError> {
         let ca = config.ca.as_deref();
         let jwt = match &config.jwt {
-            Some(settings) => Some(Jwt::new(settings, ca).await.map_err(|error| ConfigError::at("jwt", error))?),
+            Some(settings) => {
+                Some(Jwt::new(settings, ca, if_down).await.map_err(|error| ConfigError::at("jwt", error))?)
+            }
             None => None,
         };
         let auth_url = config.auth_url.as_ref().map(|settings| AuthUrl::new(settings, ca)).transpose();
-        Ok(Self { tenant, jwt, auth_url: auth_url.map_err(|error| ConfigError::at("auth-url", error))? })
+        let auth_url = auth_url.map_err(|error| ConfigError::at("auth-url", error))?;
+        Ok(Self { jwt, auth_url, closure: config.closure.clone() })
     }
 
-    pub(super) async fn identify(&self, sources: &[Source], request: &Parts) -> Result<Caller, Refusal> {
-        let mut identity = Vec::with_capacity(128);
-        for source in sources {
-            if let Some(value) = self.read(source, sources, request).await? {
-                push_part(&mut identity, source.name.as_bytes());
-                push_part(&mut identity, &value);
+    /// Fails if there is an auth endpoint, and nothing answers there.
+    #[cfg(feature = "gateway")]
+    pub(super) async fn probe(&self) -> Result<(), ConfigError> {
+        let Some(endpoint) = &self.auth_url else { return Ok(()) };
+        endpoint.probe().await.map_err(|cause| ConfigError::at("auth-url", cause))
+    }
+}
+
+/// How one scheme names the caller on one route.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Naming<'a> {
+    pub sources: &'a [Source],
+    pub tenant: &'a [HeaderName],
+    pub subject: Option<&'a Subject>,
+    /// The auth endpoint's headers that name the caller.
+    pub identity_headers: &'a [HeaderName],
+    /// Whether a token counts as a JWT only after `Bearer`.
+    pub bearer_only: bool,
+}
+
+impl Naming<'_> {
+    fn lists(&self, source: &CallerSource) -> bool {
+        self.sources.iter().any(|listed| listed.kind.as_ref() == Some(source))
+    }
+
+    /// The cookies among the sources that the request has.
+    pub(super) fn session_cookies(&self, request: &Parts) -> Vec<SessionCookie> {
+        let find = |source: &Source| {
+            let Some(CallerSource::Cookie(name)) = &source.kind else { return None };
+            Some(SessionCookie { value: cookie(request, name).ok()??.to_vec(), name: name.clone() })
+        };
+        self.sources.iter().filter_map(find).collect()
+    }
+}
+
+pub(super) struct Identified {
+    pub caller: Caller,
+    /// Why the request may not be this caller's. It must then get none of this caller's responses.
+    pub doubt: Option<Problem>,
+}
+
+/// Finds one request's caller, under one scheme or several. Its token is verified, and the auth endpoint asked, once.
+pub(super) struct Identifier<'a> {
+    verifiers: &'a Verifiers,
+    request: &'a Parts,
+    key: &'a str,
+    claims: Option<Result<Value, Problem>>,
+    auth_answer: Option<HeaderMap>,
+}
+
+impl<'a> Identifier<'a> {
+    pub(super) fn new(verifiers: &'a Verifiers, request: &'a Parts, key: &'a str) -> Self {
+        Self { verifiers, request, key, claims: None, auth_answer: None }
+    }
+
+    /// The caller by the settings in force, who must stay the same for a key's `retention`.
+    pub(super) async fn caller(&mut self, naming: Naming<'_>, retention: Duration) -> Result<Caller, Refusal> {
+        let Identified { caller, doubt } = self.identify(naming, Some(retention)).await?;
+        doubt.map_or(Ok(caller), |doubt| Err(doubt.into()))
+    }
+
+    /// The caller under another scheme, unless that scheme refuses the request, and so has no key of it.
+    pub(super) async fn other_caller(&mut self, naming: Naming<'_>) -> Result<Option<Identified>, Problem> {
+        match self.identify(naming, None).await {
+            Err(Refusal::Ours(problem)) if problem.code() == Code::AuthUnavailable => Err(problem),
+            identified => Ok(identified.ok()),
+        }
+    }
+
+    async fn identify(&mut self, naming: Naming<'_>, retention: Option<Duration>) -> Result<Identified, Refusal> {
+        let (mut identity, mut doubt) = (Vec::with_capacity(128), None);
+        for source in naming.sources {
+            let Some(value) = self.read(source, naming, &mut doubt).await? else { continue };
+            let is_raw =
+                matches!(source.kind, Some(CallerSource::ApiKey | CallerSource::Header(_) | CallerSource::Cookie(_)));
+            if is_raw && retention.is_some_and(|retention| jwt::expires_within(&value, retention)) {
+                return Err(short_lived(&source.name).into());
             }
+            push_part(&mut identity, source.name.as_bytes());
+            push_part(&mut identity, &value);
         }
         if identity.is_empty() {
-            self.check_anonymous(sources, request)?;
+            doubt = self.check_anonymous(naming)?;
         }
-        for name in &self.tenant {
+        for name in naming.tenant {
             let value = match *name {
-                HOST => host(request)?.map(|host| Cow::Owned(host.to_ascii_lowercase())),
-                _ => header(request, name)?.map(Cow::Borrowed),
+                HOST => host(self.request)?.map(|host| Cow::Owned(host.to_ascii_lowercase())),
+                _ => header(self.request, name)?.map(Cow::Borrowed),
             };
             if let Some(value) = value {
                 push_part(&mut identity, &[b"tenant:", name.as_str().as_bytes()].concat());
                 push_part(&mut identity, &value);
             }
         }
-        Ok(if identity.is_empty() { Caller::anonymous() } else { Caller::new(identity) })
+        Ok(Identified { caller: if identity.is_empty() { Caller::anonymous() } else { Caller::new(identity) }, doubt })
     }
 
-    /// Whether a request that no source identifies may go on as the one shared caller.
-    fn check_anonymous(&self, sources: &[Source], request: &Parts) -> Result<(), Problem> {
+    /// Whether a request that no source identifies may go on as the one shared caller, and with what doubt.
+    fn check_anonymous(&self, naming: Naming<'_>) -> Result<Option<Problem>, Problem> {
         // The upstream may know who that is, and answer with what is only theirs.
-        if request.headers.contains_key(AUTHORIZATION) {
-            if let Some(endpoint) = self.auth_url.as_ref().filter(|_| lists(sources, |it| matches!(it, Kind::AuthUrl)))
-            {
-                return Err(unknown(format!("The auth endpoint's answer names no caller in {}.", endpoint.headers())));
+        if self.request.headers.contains_key(AUTHORIZATION) {
+            if naming.lists(&CallerSource::AuthUrl) {
+                let headers = naming.identity_headers.iter().map(HeaderName::as_str).collect::<Vec<_>>().join(" or ");
+                return Err(unknown(format!("The auth endpoint's answer names no caller in {headers}.")));
             }
-            if lists(sources, |kind| matches!(kind, Kind::Jwt)) {
+            if naming.lists(&CallerSource::Jwt) {
                 return Err(unknown("The authorization header is not `Bearer` and a token."));
             }
         }
-        if lists(sources, |kind| matches!(kind, Kind::Anonymous)) {
-            return Ok(());
+        if !naming.lists(&CallerSource::Anonymous) {
+            let names = naming.sources.iter().map(Source::shown).collect::<Vec<_>>().join(", or ");
+            return Err(unknown(format!("A key belongs to its caller, and this request has none. Send {names}.")));
         }
-        let names = sources.iter().map(|source| source.shown()).collect::<Vec<_>>().join(", or ");
-        Err(unknown(format!("A key belongs to its caller, and this request has none. Send {names}.")))
+        let credential = credentials::unnamed_credential(self.request, naming.tenant);
+        Ok(credential.filter(|_| !credentials::is_uuid(self.key)).map(|name| {
+            unknown(format!(
+                "The request has a {name} header that no `caller` source names, so it would share its keys with \
+                 everyone who is anonymous. Use a random UUID as the key, or list that credential in `caller`."
+            ))
+        }))
     }
 
     /// What one source says, if it is present in the request.
-    async fn read<'a>(
-        &self,
+    async fn read(
+        &mut self,
         source: &Source,
-        all: &[Source],
-        request: &'a Parts,
+        naming: Naming<'_>,
+        doubt: &mut Option<Problem>,
     ) -> Result<Option<Cow<'a, [u8]>>, Refusal> {
+        let (request, verifiers) = (self.request, self.verifiers);
         // `jwt` and `api-key` read one header. Listed together they share it out, or a refresh would change the caller.
-        Ok(match (&source.kind, &self.jwt, &self.auth_url) {
-            (Kind::Header(name), ..) => header(request, name)?.map(Cow::Borrowed),
-            (Kind::Cookie(name), ..) => cookie(request, name)?.map(Cow::Borrowed),
-            (Kind::Closure(find), ..) => only(find(request).into_iter(), || "The caller's id".into())?.map(Cow::Owned),
-            (Kind::ApiKey, ..) => {
-                let is_jwts = |value| lists(all, |kind| matches!(kind, Kind::Jwt)) && jwt::is_jwt(value);
-                authorization(request)?.filter(|value| !is_jwts(value)).map(usual_spelling)
+        let as_jwt = |value| jwt::in_credential(value).filter(|_| !naming.bearer_only || jwt::bearer(value).is_some());
+        Ok(match &source.kind {
+            Some(CallerSource::Header(name)) => header(request, name)?.map(Cow::Borrowed),
+            Some(CallerSource::Cookie(name)) => cookie(request, name)?.map(Cow::Borrowed),
+            Some(CallerSource::ApiKey) => {
+                let is_jwts = |value| naming.lists(&CallerSource::Jwt) && as_jwt(value).is_some();
+                authorization(request)?.filter(|value| !is_jwts(value)).map(credentials::usual_spelling)
             }
-            (Kind::Jwt, Some(jwt), _) => {
-                let is_ours = |value| !lists(all, |kind| matches!(kind, Kind::ApiKey)) || jwt::is_jwt(value);
-                match authorization(request)?.filter(|value| is_ours(value)).and_then(jwt::bearer) {
-                    Some(token) => Some(Box::pin(jwt.verify(token)).await?.into()),
-                    None => None,
-                }
+            Some(CallerSource::Jwt) => {
+                let any_bearer = |value| jwt::bearer(value).filter(|_| !naming.lists(&CallerSource::ApiKey));
+                let token = authorization(request)?.and_then(|value| as_jwt(value).or_else(|| any_bearer(value)));
+                let Some((token, subject)) = token.zip(naming.subject) else { return Ok(None) };
+                Some(Box::pin(self.token_identity(token, subject, doubt)).await?.into())
             }
-            (Kind::AuthUrl, _, Some(endpoint)) => Box::pin(endpoint.ask(request)).await?.map(Cow::Owned),
-            // `Source::list` has made sure that the first two have their settings.
-            (Kind::Jwt | Kind::AuthUrl | Kind::Anonymous, ..) => None,
+            Some(CallerSource::AuthUrl) => {
+                let endpoint = verifiers.auth_url.as_ref().ok_or_else(|| lacking("an auth endpoint"))?;
+                let answer = match self.auth_answer.take() {
+                    Some(answer) => answer,
+                    None => Box::pin(endpoint.ask(request, naming.identity_headers)).await?,
+                };
+                auth_url::identity(self.auth_answer.insert(answer), naming.identity_headers)?.map(Cow::Owned)
+            }
+            Some(CallerSource::Anonymous) => None,
+            None => {
+                let find = verifiers.closure.as_ref().ok_or_else(|| lacking("a closure"))?;
+                only(find(request).into_iter(), || "The caller's id".into())?.map(Cow::Owned)
+            }
         })
     }
-}
 
-fn lists(sources: &[Source], wanted: impl Fn(&Kind) -> bool) -> bool {
-    sources.iter().any(|source| wanted(&source.kind))
-}
-
-/// The one value of something that may be absent or repeated, but not empty or in two minds.
-fn only<T: AsRef<[u8]>>(mut values: impl Iterator<Item = T>, what: impl Fn() -> String) -> Result<Option<T>, Problem> {
-    let Some(first) = values.next() else { return Ok(None) };
-    if values.any(|other| other.as_ref() != first.as_ref()) {
-        return Err(unknown(format!("{} has two different values. Send one.", what())));
-    }
-    if first.as_ref().is_empty() {
-        return Err(unknown(format!("{} is empty.", what())));
-    }
-    Ok(Some(first))
-}
-
-fn header<'a>(request: &'a Parts, name: &HeaderName) -> Result<Option<&'a [u8]>, Problem> {
-    only(request.headers.get_all(name).iter().map(|value| value.as_bytes().trim_ascii()), || {
-        format!("The {name} header")
-    })
-}
-
-fn authorization(request: &Parts) -> Result<Option<&[u8]>, Problem> {
-    match header(request, &AUTHORIZATION)? {
-        // This is what every client with an unset variable sends.
-        Some(scheme) if scheme.eq_ignore_ascii_case(b"bearer") || scheme.eq_ignore_ascii_case(b"basic") => {
-            Err(unknown("The authorization header has a scheme but no credentials."))
-        }
-        value => Ok(value),
+    /// Whom the token names. One that this node can't verify for that issuer still names somebody, with a doubt.
+    async fn token_identity(
+        &mut self,
+        token: &[u8],
+        subject: &Subject,
+        doubt: &mut Option<Problem>,
+    ) -> Result<Vec<u8>, Problem> {
+        let failure = match self.verifiers.jwt.as_ref().filter(|jwt| jwt.issuer == subject.issuer) {
+            Some(jwt) => {
+                let claims = match self.claims.take() {
+                    Some(claims) => claims,
+                    None => jwt.verify(token).await,
+                };
+                match self.claims.insert(claims) {
+                    Ok(claims) => return subject.identity(claims),
+                    Err(failure) => failure.clone(),
+                }
+            }
+            None => unknown("The bearer token can't be verified."),
+        };
+        let identity = jwt::unverified_claims(token).and_then(|claims| subject.identity(&claims).ok());
+        identity.inspect(|_| *doubt = Some(failure.clone())).ok_or(failure)
     }
 }
 
-/// A scheme's letter case, and the spaces after it, mean nothing (RFC 9110, 11.4).
-fn usual_spelling(authorization: &[u8]) -> Cow<'_, [u8]> {
-    for scheme in [&b"Bearer "[..], b"Basic "] {
-        if let Some((start, rest)) = authorization.split_at_checked(scheme.len())
-            && start.eq_ignore_ascii_case(scheme)
-            && (start != scheme || rest.starts_with(b" "))
-        {
-            return [scheme, rest.trim_ascii_start()].concat().into();
-        }
-    }
-    authorization.into()
+fn short_lived(source: &str) -> Problem {
+    unknown(format!(
+        "The credential is a JWT that expires within a key's retention, and the caller source `{source}` can't take \
+         it: {REFRESHED}. The API's operator must list `jwt` or `auth-url` in `caller`."
+    ))
 }
 
-/// HTTP/2 puts the host in the URI.
-fn host(request: &Parts) -> Result<Option<&[u8]>, Problem> {
-    match original_uri(request).authority() {
-        Some(authority) => Ok(Some(authority.as_str().as_bytes())),
-        None => header(request, &HOST),
-    }
-}
-
-fn cookie<'a>(request: &'a Parts, name: &str) -> Result<Option<&'a [u8]>, Problem> {
-    let lines = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
-    let values = lines.flat_map(|line| line.split(|&byte| byte == b';')).filter_map(|pair| {
-        let value =
-            pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii_start().strip_prefix(b"=")?.trim_ascii();
-        Some(value.strip_prefix(b"\"").and_then(|quoted| quoted.strip_suffix(b"\"")).unwrap_or(value))
-    });
-    only(values, || format!("The {name} cookie"))
+fn lacking(what: &str) -> Problem {
+    let detail = format!(
+        "Other nodes identify callers by {what}, which this node's settings lack, so it can't tell whether the key is \
+         new. Retry shortly."
+    );
+    Problem::new(Code::AuthUnavailable, detail)
 }

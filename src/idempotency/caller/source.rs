@@ -10,7 +10,6 @@ use http::request::Parts;
 use serde::{Deserialize, Deserializer};
 
 use crate::ConfigError;
-use crate::idempotency::rules::Config;
 use crate::idempotency::setting;
 
 const CHOICES: &str = "The choices are:
@@ -18,11 +17,11 @@ const CHOICES: &str = "The choices are:
   auth-url     whoever the API's own auth endpoint says it is
   api-key      the Authorization header, for credentials that don't change between retries
   header:NAME  a key in another header, or an id set by a trusted proxy in front
-  cookie:NAME  a session cookie
+  cookie:NAME  a session id that the application does not re-issue
   anonymous    one shared caller, for requests that no other listed source identifies
   a closure    in the tower layer only: whatever the application's auth found";
 
-pub(super) const REFRESHED: &str =
+pub(in crate::idempotency) const REFRESHED: &str =
     "a token that is refreshed between retries would be a new caller, and the request would run twice";
 
 /// Where a caller's identity comes from. It parses from, and prints as, its name in the configuration.
@@ -37,7 +36,7 @@ pub enum CallerSource {
     ApiKey,
     /// `header:NAME`: the value of another header.
     Header(HeaderName),
-    /// `cookie:NAME`: the value of a cookie.
+    /// `cookie:NAME`: the value of a cookie, such as a session id, that the application does not re-issue.
     Cookie(String),
     /// `anonymous`: one shared caller, for requests that no other listed source identifies.
     Anonymous,
@@ -91,65 +90,46 @@ impl<'de> Deserialize<'de> for CallerSource {
 
 pub(crate) type Closure = Arc<dyn Fn(&Parts) -> Option<Vec<u8>> + Send + Sync>;
 
-#[derive(Clone)]
-pub(super) enum Kind {
-    Jwt,
-    AuthUrl,
-    ApiKey,
-    Header(HeaderName),
-    Cookie(String),
-    Anonymous,
-    Closure(Closure),
-}
+/// The name of the source that is the application's own code.
+pub(in crate::idempotency) const CLOSURE: &str = "closure";
 
 /// A source, with the name that its value has in an identity.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(in crate::idempotency) struct Source {
     pub name: String,
-    pub(super) kind: Kind,
+    /// `None` for the closure.
+    pub kind: Option<CallerSource>,
 }
 
 impl Source {
-    /// Sorted by name, so that reordering the configuration changes no identity.
-    pub(in crate::idempotency) fn list(
+    pub(in crate::idempotency) fn parse(name: &str) -> Result<Self, ConfigError> {
+        Ok(Self { name: name.to_owned(), kind: (name != CLOSURE).then(|| name.parse()).transpose()? })
+    }
+
+    /// The sources' names, sorted, so that reordering the configuration changes no identity.
+    pub(in crate::idempotency) fn names(
         listed: &[CallerSource],
-        closure: Option<Closure>,
-        config: &Config,
-    ) -> Result<Vec<Self>, ConfigError> {
-        let mut sources =
-            Vec::from_iter(closure.map(|find| Self { name: "closure".into(), kind: Kind::Closure(find) }));
-        for source in listed {
-            let lacks =
-                |needs| Err(ConfigError(format!("the caller `{source}` needs its `{source}` settings: {needs}")));
-            let kind = match source.clone().checked()? {
-                CallerSource::Jwt if config.jwt.is_none() => return lacks("issuer, audience, algorithms and a key"),
-                CallerSource::AuthUrl if config.auth_url.is_none() => return lacks("url and identity-header"),
-                CallerSource::Jwt => Kind::Jwt,
-                CallerSource::AuthUrl => Kind::AuthUrl,
-                CallerSource::ApiKey => Kind::ApiKey,
-                CallerSource::Header(name) => Kind::Header(name),
-                CallerSource::Cookie(name) => Kind::Cookie(name),
-                CallerSource::Anonymous => Kind::Anonymous,
-            };
-            sources.push(Self { name: source.to_string(), kind });
-        }
-        if sources.is_empty() {
+        has_closure: bool,
+    ) -> Result<Vec<String>, ConfigError> {
+        let names = listed.iter().map(|source| Ok(source.clone().checked()?.to_string()));
+        let mut names = names.chain(has_closure.then(|| Ok(CLOSURE.to_owned()))).collect::<Result<Vec<_>, _>>()?;
+        if names.is_empty() {
             let why = "A key belongs to its caller, and a wrong guess would leak a response or repeat a payment";
             return Err(ConfigError(format!("`caller` is not set. {why}. {CHOICES}")));
         }
-        sources.sort_by(|one, other| one.name.cmp(&other.name));
-        sources.dedup_by(|one, other| one.name == other.name);
-        Ok(sources)
+        names.sort();
+        names.dedup();
+        Ok(names)
     }
 
     /// What a client has to send.
     pub(super) fn shown(&self) -> String {
         match &self.kind {
-            Kind::Jwt => "a bearer token".into(),
-            Kind::ApiKey => "an Authorization header".into(),
-            Kind::Header(name) => format!("the {name} header"),
-            Kind::Cookie(name) => format!("the {name} cookie"),
-            Kind::AuthUrl | Kind::Anonymous | Kind::Closure(_) => "your credentials".into(),
+            Some(CallerSource::Jwt) => "a bearer token".into(),
+            Some(CallerSource::ApiKey) => "an Authorization header".into(),
+            Some(CallerSource::Header(name)) => format!("the {name} header"),
+            Some(CallerSource::Cookie(name)) => format!("the {name} cookie"),
+            Some(CallerSource::AuthUrl | CallerSource::Anonymous) | None => "your credentials".into(),
         }
     }
 }

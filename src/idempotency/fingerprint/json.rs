@@ -23,6 +23,7 @@ type Pointers<'a> = Vec<&'a [String]>;
 /// Appends the canonical spelling. `None` if `text` isn't JSON or nests too deeply; `out` then holds a useless part.
 pub(super) fn canonical(text: &[u8], ignored: &[Vec<String>], out: &mut Vec<u8>) -> Option<()> {
     let rest = std::str::from_utf8(without_bom(text)).ok()?.as_bytes();
+    out.reserve(rest.len() + rest.len() / 2);
     let mut parser = Parser { rest, out, members: Vec::new(), scratch: Vec::new() };
     parser.value(0, &ignored.iter().map(Vec::as_slice).collect())?;
     parser.skip_space();
@@ -31,9 +32,19 @@ pub(super) fn canonical(text: &[u8], ignored: &[Vec<String>], out: &mut Vec<u8>)
 
 /// Where one member of an object is in the output.
 struct Member {
-    start: usize,
-    name_end: usize,
-    end: usize,
+    start: u32,
+    name_end: u32,
+    end: u32,
+}
+
+impl Member {
+    fn name<'a>(&self, out: &'a [u8]) -> &'a [u8] {
+        &out[self.start as usize..self.name_end as usize]
+    }
+
+    fn whole<'a>(&self, out: &'a [u8]) -> &'a [u8] {
+        &out[self.start as usize..self.end as usize]
+    }
 }
 
 struct Parser<'a> {
@@ -122,25 +133,28 @@ impl<'a> Parser<'a> {
             this.value(depth, &inner)?;
             match inner.iter().any(|steps| steps.is_empty()) {
                 true => this.out.truncate(start),
-                false => this.members.push(Member { start, name_end, end: this.out.len() }),
+                false => {
+                    let end = this.out.len().try_into().ok()?;
+                    this.members.push(Member { start: start as u32, name_end: name_end as u32, end });
+                }
             }
             Some(())
         })?;
 
         let Self { out, members, scratch, .. } = self;
-        // The sort is stable: some parsers take the first value of a repeated name, and some the last.
-        members[first_member..].sort_by(|a, b| out[a.start..a.name_end].cmp(&out[b.start..b.name_end]));
+        // The values of a repeated name keep their order: some parsers take the first, and some the last.
+        members[first_member..].sort_unstable_by(|a, b| a.name(out).cmp(b.name(out)).then(a.start.cmp(&b.start)));
+        let sorted = members.drain(first_member..).map(|member| member.whole(out));
+        let pieces = [&b"{"[..]].into_iter().chain(sorted).chain([&b"}"[..]]);
         scratch.clear();
-        scratch.push(b'{');
-        members.drain(first_member..).for_each(|member| scratch.extend_from_slice(&out[member.start..member.end]));
-        scratch.push(b'}');
-        out.truncate(object_start);
-        if scratch.len() > LONGEST_INLINE {
-            out.push(b'H');
-            out.extend(Sha256::digest(scratch));
+        if out.len() - object_start + 2 > LONGEST_INLINE {
+            scratch.push(b'H');
+            scratch.extend(pieces.fold(Sha256::new(), Sha256::chain_update).finalize());
         } else {
-            out.extend_from_slice(scratch);
+            pieces.for_each(|piece| scratch.extend_from_slice(piece));
         }
+        out.truncate(object_start);
+        out.extend_from_slice(scratch);
         Some(())
     }
 

@@ -18,8 +18,10 @@ use super::headers::{METHOD_OVERRIDE, original_uri};
 use crate::Fingerprint;
 
 /// The fields that a route leaves out of the comparison.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Ignore {
+    /// As the settings have them.
+    pub(super) fields: Vec<String>,
     /// JSON pointers, as their unescaped steps.
     pointers: Vec<Vec<String>>,
     /// Query and form names, in their canonical spelling.
@@ -30,6 +32,7 @@ impl Ignore {
     pub(super) fn new(fields: &[impl AsRef<str>]) -> Result<Self, ConfigError> {
         let mut ignore = Self::default();
         for field in fields.iter().map(|field| field.as_ref().trim()) {
+            ignore.fields.push(field.to_owned());
             if let Some(pointer) = field.strip_prefix('/') {
                 let steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
                 ignore.pointers.push(steps.collect());

@@ -4,9 +4,11 @@
 //! a path is looked up in each way that it could be read, and the strictest answer stands.
 
 mod openapi;
-mod route;
+pub(crate) mod policy;
+pub(crate) mod route;
 mod table;
 mod template;
+mod tree;
 mod trie;
 
 use std::sync::{Arc, OnceLock};
@@ -15,12 +17,14 @@ use http::Method;
 use http::request::Parts;
 
 pub(super) use openapi::Document;
-pub use route::Route;
-pub(super) use route::{Level, Policy};
+pub(super) use policy::Policy;
+pub use route::{Level, Route};
 pub use table::RouteTable;
 
-use self::template::{Segment, Template};
-use self::trie::Trie;
+use self::policy::Given;
+use self::template::Segment;
+pub(super) use self::template::Template;
+pub(super) use self::trie::Trie;
 use super::ConfigError;
 use super::headers::{METHOD_OVERRIDE, original_uri};
 use super::rules::Config;
@@ -34,14 +38,16 @@ const READS: [Method; 3] = [Method::GET, Method::HEAD, Method::OPTIONS];
 /// A route in the configuration.
 struct Configured {
     level: Option<Level>,
-    policy: Arc<Policy>,
+    given: Given,
 }
 
 pub(super) struct Routes {
     configured: Trie<Configured>,
     /// Unset while an OpenAPI URL is down.
     document: OnceLock<Document>,
-    defaults: Arc<Policy>,
+    defaults: Given,
+    /// The level of a write that no route or document gives one.
+    default_level: Level,
     /// What metrics call a request that matches no route.
     other: Arc<str>,
 }
@@ -50,7 +56,6 @@ pub(super) struct Routes {
 pub(super) struct Found<'a> {
     /// `None` if it depends on a document that hasn't loaded.
     pub(super) level: Option<Level>,
-    pub(super) policy: &'a Arc<Policy>,
     pub(super) template: &'a Arc<str>,
     /// Whether `X-Idempotency-Key` holds a key too.
     pub(super) alias: bool,
@@ -58,16 +63,38 @@ pub(super) struct Found<'a> {
     is_configured: bool,
 }
 
+/// The method that the request has, and those that it asks to be taken for.
+fn methods(request: &Parts) -> impl Iterator<Item = &[u8]> {
+    // Of a repeated header, servers take the first or the last.
+    let mut overrides = request.headers.get_all(METHOD_OVERRIDE).into_iter();
+    let overrides = [overrides.next(), overrides.next_back()].into_iter().flatten().map(|method| method.as_bytes());
+    std::iter::once(request.method.as_str().as_bytes()).chain(overrides)
+}
+
+impl<T> Trie<T> {
+    /// For each way to read the request, the routes that match, from the most specific to the widest. The readings
+    /// that match a route come first. It yields nothing if there are no routes at all.
+    pub(super) fn matches(&self, request: &Parts) -> Vec<Vec<&T>> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let path = original_uri(request).path();
+        let matching = |method| template::readings(path).map(move |path| self.all_matching(method, &path));
+        let mut readings: Vec<_> = methods(request).flat_map(matching).collect();
+        readings.sort_by_key(Vec::is_empty);
+        readings
+    }
+}
+
 impl Routes {
-    pub(super) fn new(config: &Config, defaults: Policy) -> Result<Self, ConfigError> {
-        defaults.check(config)?;
+    pub(super) fn new(config: &Config) -> Result<Self, ConfigError> {
         let mut configured = Trie::default();
         for route in &config.routes {
             let mut add = || {
-                let template = Template::parse(&route.path)?;
-                let policy = Arc::new(route.policy(&defaults, config)?);
+                route::check_path(&route.path)?;
+                let (template, given) = (Template::parse(&route.path)?, Given::new(route, config.buffer_memory)?);
                 for method in route.methods()? {
-                    let entry = Configured { level: route.level, policy: policy.clone() };
+                    let entry = Configured { level: route.level, given: given.clone() };
                     if let Some(twin) = configured.insert(method.clone(), template.clone(), entry) {
                         return Err(ConfigError(format!("{method} is already set by the route {twin}")));
                     }
@@ -76,7 +103,20 @@ impl Routes {
             };
             add().map_err(|error| ConfigError::at(format!("route {}", route.path), error))?;
         }
-        Ok(Self { configured, document: OnceLock::new(), defaults: Arc::new(defaults), other: "other".into() })
+        let max_request = config.defaults.max_request.or(Some(policy::DEFAULT_MAX_REQUEST));
+        let defaults = Given::new(&Route { max_request, ..config.defaults.clone() }, config.buffer_memory)?;
+        let default_level = config.defaults.level.unwrap_or(Level::Optional);
+        Ok(Self { configured, document: OnceLock::new(), defaults, default_level, other: "other".into() })
+    }
+
+    /// How to run a request that has a key.
+    pub(super) fn policy(&self, request: &Parts) -> Policy {
+        let inherit = |routes: Vec<&Configured>| {
+            let wider = routes.into_iter().map(|route| &route.given).chain([&self.defaults]);
+            Policy::from(wider.fold(Given::default(), Given::inherit))
+        };
+        let readings = self.configured.matches(request).into_iter().map(inherit);
+        readings.reduce(Policy::and_as_careful_as).unwrap_or_else(|| self.defaults.clone().into())
     }
 
     pub(super) fn set_document(&self, document: Document) {
@@ -92,15 +132,12 @@ impl Routes {
             return self.unmatched(Some(Level::Off));
         }
         let path = original_uri(request).path();
-        let found = self.find_path(request.method.as_str().as_bytes(), path);
-        // Of a repeated header, servers take the first or the last.
-        let mut overrides = request.headers.get_all(METHOD_OVERRIDE).into_iter();
-        let overrides = [overrides.next(), overrides.next_back()].into_iter().flatten();
-        overrides.map(|method| self.find_path(method.as_bytes(), path)).fold(found, Found::stricter)
+        let found = methods(request).map(|method| self.find_path(method, path));
+        found.reduce(Found::stricter).unwrap_or_else(|| self.unmatched(None))
     }
 
     fn unmatched(&self, level: Option<Level>) -> Found<'_> {
-        Found { level, policy: &self.defaults, template: &self.other, alias: false, is_configured: false }
+        Found { level, template: &self.other, alias: false, is_configured: false }
     }
 
     fn find_path(&self, method: &[u8], path: &str) -> Found<'_> {
@@ -114,39 +151,37 @@ impl Routes {
     /// Goes through the matching routes, the configured and the most specific first, up to one that gives a level and
     /// is spelt as the request is. The upstream may or may not match those that are spelt otherwise.
     fn find_reading(&self, method: &[u8], path: &[Segment]) -> Found<'_> {
-        let (mut policy, mut template, mut level, mut alias) = (None, None, None, false);
+        let (mut template, mut level, mut alias) = (None, None, false);
         let is_configured = self.configured.search(method, path, &mut |entry, is_exact| {
-            policy.get_or_insert(&entry.value.policy);
             template.get_or_insert(&entry.template.text);
             level = level.max(entry.value.level);
             is_exact && entry.value.level.is_some()
         });
         let is_write = WRITES.iter().any(|write| write.as_str().as_bytes().eq_ignore_ascii_case(method));
-        let default = if is_write || policy.is_some() { Level::Optional } else { Level::Off };
-        let mut declared = default;
+        let default = if is_write || template.is_some() { self.default_level } else { Level::Off };
+        let mut declared = None;
         if let Some(document) = self.document.get() {
             document.writes.search(method, path, &mut |entry, is_exact| {
                 template.get_or_insert(&entry.template.text);
-                declared = declared.max(entry.value.level.unwrap_or(default));
+                declared = declared.max(entry.value.level.or(Some(default)));
                 alias |= entry.value.alias;
                 is_exact
             });
         }
         if !is_configured {
             let is_known = self.has_document() || !is_write || level == Some(Level::Required);
-            level = level.max(Some(declared)).filter(|_| is_known);
+            level = level.max(declared.or(Some(default))).filter(|_| is_known);
         }
-        let (policy, template) = (policy.unwrap_or(&self.defaults), template.unwrap_or(&self.other));
-        Found { level, policy, template, alias, is_configured }
+        Found { level, template: template.unwrap_or(&self.other), alias, is_configured }
     }
 }
 
 impl Found<'_> {
-    /// Between two of one level, it prefers the one that matched a route, so that its settings hold.
+    /// Between two of one level, it prefers the one that matched a route, so that it is counted there.
     fn stricter(self, other: Self) -> Self {
         let rank = |found: &Self| {
             let level = (found.level == Some(Level::Required), found.level.is_none(), found.level);
-            (level, found.policy.is_a_route, found.template.starts_with('/'))
+            (level, found.template.starts_with('/'))
         };
         let alias = self.alias || other.alias;
         Self { alias, ..if rank(&other) > rank(&self) { other } else { self } }

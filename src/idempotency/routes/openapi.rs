@@ -3,18 +3,19 @@
 //! Whatever could hide a required route is an error: a reference that can't be followed, or a value that isn't one of
 //! those expected.
 
-use http::Method;
+use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::template::Template;
 use super::trie::Trie;
-use super::{Level, WRITES};
+use super::{Level, READS, WRITES, tree};
 use crate::idempotency::headers::{IDEMPOTENCY_KEY, X_IDEMPOTENCY_KEY};
-use crate::idempotency::setting::without_bom;
 
 const EXTENSION: &str = "x-dt-idempotent";
-const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
+const METHODS: [&str; 9] = ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+/// Amazon API Gateway's operation for every method that has none of its own.
+const ANY_METHOD: &str = "x-amazon-apigateway-any-method";
 
 /// Bounds the combinations of one server's variables.
 const MOST_URLS: usize = 1024;
@@ -34,9 +35,9 @@ pub(in crate::idempotency) struct Document {
 }
 
 impl Document {
-    /// `prefix` replaces the paths of the document's servers.
-    pub(in crate::idempotency) fn parse(text: &[u8], prefix: Option<&str>) -> Result<Self, String> {
-        let root = &tree(text)?;
+    /// `prefix` replaces the paths of the document's servers. `url` is where the document came from.
+    pub(in crate::idempotency) fn parse(text: &[u8], prefix: Option<&str>, url: Option<&Uri>) -> Result<Self, String> {
+        let root = &tree::parse(text)?;
         if !root["openapi"].to_string().trim_start_matches(['"', ' ']).starts_with('3') {
             return Err("it is not an OpenAPI 3 document: it has no `openapi: 3.x` field".into());
         }
@@ -45,11 +46,9 @@ impl Document {
         for (path, item) in paths.iter().filter(|(path, _)| !path.starts_with("x-")) {
             // An item's own fields come before those of the item that it refers to.
             let items = follow(root, item).map_err(|cause| format!("{path}: {cause}"))?;
-            let field = |name: &str| items.iter().find_map(|item| field(item, name));
-            for (name, operation) in METHODS.iter().filter_map(|name| Some((name, field(name)?))) {
-                let method = name.to_ascii_uppercase();
+            for (method, operation) in operations(&items) {
                 let scopes: Vec<_> = [operation].into_iter().chain(items.iter().copied()).collect();
-                let added = document.add(root, &method, path, &scopes, prefix);
+                let added = document.add(root, &method, path, &scopes, (prefix, url));
                 added.map_err(|cause| format!("{method} {path}{}: {cause}", operation_id(operation)))?;
             }
         }
@@ -63,19 +62,22 @@ impl Document {
         method: &str,
         path: &str,
         scopes: &[&Value],
-        prefix: Option<&str>,
+        (prefix, url): (Option<&str>, Option<&Uri>),
     ) -> Result<(), String> {
         self.operations += 1;
         let scopes = [&follow(root, scopes[0])?, &scopes[1..]].concat();
         let marked = scopes.iter().find_map(|scope| field(scope, EXTENSION)).map(marked_level).transpose()?;
-        let Some(method) = WRITES.iter().find(|write| *write == method) else { return Ok(()) };
+        let method: Method = method.parse().map_err(|_| "it is not a method")?;
+        if READS.contains(&method) || matches!(method.as_str(), "TRACE" | "QUERY") {
+            return Ok(());
+        }
         let operation = match (marked, declared(root, &scopes)) {
             (None, declared) => declared?,
             (level, declared) => Operation { level, source: EXTENSION, alias: declared.is_ok_and(|it| it.alias) },
         };
         let prefixes = match prefix {
             Some(prefix) => vec![prefix.to_owned()],
-            None => prefixes(scopes.iter().copied().chain([root]))?,
+            None => prefixes(scopes.iter().copied().chain([root]), url)?,
         };
         // Some generators tell operations on one path apart by a query or a fragment.
         let path = path.trim().split(['?', '#']).next().unwrap_or_default().trim_start_matches('/');
@@ -84,28 +86,38 @@ impl Document {
                 "" => format!("/{path}"),
                 prefix => format!("/{prefix}/{path}"),
             };
-            self.writes.insert(Method::clone(method), Template::parse(&full).map_err(|error| error.0)?, operation);
+            self.writes.insert(
+                method.clone(),
+                Template::parse(&with_our_wildcard(full)).map_err(|error| error.0)?,
+                operation,
+            );
         }
         Ok(())
     }
 }
 
-fn tree(text: &[u8]) -> Result<Value, String> {
-    let text = std::str::from_utf8(without_bom(text)).map_err(|error| format!("it is not UTF-8 text: {error}"))?;
-    if text.trim_start().starts_with('{') {
-        return serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}"));
+/// A path item's operations, by method. `items` is the item, then those that it refers to.
+fn operations<'a>(items: &[&'a Value]) -> Vec<(String, &'a Value)> {
+    let field = |name: &str| items.iter().find_map(|item| field(item, name));
+    let additional = field("additionalOperations").and_then(Value::as_object).into_iter().flatten();
+    let mut all: Vec<_> = (METHODS.iter().filter_map(|name| Some((*name, field(name)?))))
+        .chain(additional.map(|(name, operation)| (name.trim(), operation)))
+        .map(|(name, operation)| (name.to_ascii_uppercase(), operation))
+        .collect();
+    if let Some(any) = field(ANY_METHOD) {
+        let missing: Vec<_> = WRITES.iter().filter(|write| all.iter().all(|(name, _)| **write != **name)).collect();
+        all.extend(missing.into_iter().map(|write| (write.to_string(), any)));
     }
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
-        budget: serde_saphyr::budget! {
-            max_depth: 128,
-            max_events: 20_000_000,
-            max_nodes: 10_000_000,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| format!("it is not valid YAML: {error}"))
+    all
+}
+
+/// Rewrites a last segment that stands for several, in the notations of API gateways and frameworks, as `{*name}`.
+fn with_our_wildcard(path: String) -> String {
+    let greedy = path.rsplit_once("/{").and_then(|(start, last)| {
+        let name = ["+}", "*}", "=**}", ":path}", ":.*}", ":.+}"].iter().find_map(|end| last.strip_suffix(end))?;
+        (!name.contains(['/', '}'])).then(|| format!("{start}/{{*{name}}}"))
+    });
+    greedy.unwrap_or(path)
 }
 
 /// A field in any letter case.
@@ -182,7 +194,7 @@ fn declared(root: &Value, scopes: &[&Value]) -> Result<Operation, String> {
 }
 
 /// The paths of the servers of the first scope that has any, for every listed value of their variables.
-fn prefixes<'a>(scopes: impl Iterator<Item = &'a Value>) -> Result<Vec<String>, String> {
+fn prefixes<'a>(scopes: impl Iterator<Item = &'a Value>, base: Option<&Uri>) -> Result<Vec<String>, String> {
     let mut lists = scopes.map(|scope| list(scope, "servers"));
     let Some(servers) = lists.find(|list| !list.as_ref().is_ok_and(|list| list.is_empty())) else {
         return Ok(vec![String::new()]);
@@ -202,7 +214,7 @@ fn prefixes<'a>(scopes: impl Iterator<Item = &'a Value>) -> Result<Vec<String>, 
             }
         }
         for url in urls {
-            prefixes.push(url_path(&url)?.to_owned());
+            prefixes.extend(url_paths(&url, base)?.iter().map(|path| path.trim_matches('/').to_owned()));
         }
     }
     prefixes.sort();
@@ -210,11 +222,33 @@ fn prefixes<'a>(scopes: impl Iterator<Item = &'a Value>) -> Result<Vec<String>, 
     Ok(prefixes)
 }
 
-fn url_path(url: &str) -> Result<&str, String> {
-    let path = match url.split_once("//") {
-        Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
-        None if url.starts_with('/') || matches!(url, "" | "." | "./") => url.trim_start_matches('.'),
-        None => return Err(format!("the server URL `{url}` has no scheme and no leading /; set openapi-prefix")),
-    };
-    Ok(path.split(['?', '#']).next().unwrap_or_default().trim_matches('/'))
+/// The paths that a server's URL may stand for. A relative one starts from `base`, the document's own URL.
+fn url_paths(url: &str, base: Option<&Uri>) -> Result<Vec<String>, String> {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    if let Some((_, rest)) = url.split_once("//") {
+        return Ok(vec![rest.split_once('/').map_or("", |(_, path)| path).to_owned()]);
+    }
+    if url.starts_with('/') {
+        return Ok(vec![url.to_owned()]);
+    }
+    // Documents also say these when they mean the root, wherever they are served from.
+    let mut paths = Vec::from_iter(matches!(url, "" | "." | "./").then(String::new));
+    // `api.example.com/v1` is relative by the standard, and never meant so.
+    let is_host =
+        url.split('/').next().is_some_and(|first| first.contains(':') || first.trim_matches('.').contains('.'));
+    if let Some(base) = base.filter(|_| !is_host) {
+        let mut segments: Vec<_> = base.path().split('/').collect();
+        segments.pop();
+        for segment in url.split('/').filter(|segment| *segment != ".") {
+            match segment {
+                ".." => _ = segments.pop(),
+                name => segments.push(name),
+            }
+        }
+        paths.push(segments.join("/"));
+    }
+    if paths.is_empty() {
+        return Err(format!("the server URL `{url}` has no scheme and no leading /; set openapi-prefix"));
+    }
+    Ok(paths)
 }

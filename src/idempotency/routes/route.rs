@@ -1,32 +1,32 @@
-//! One route of the configuration, and the settings that come of it.
+//! One route of the configuration.
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use http::Method;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::template::Template;
 use super::{READS, WRITES};
-use crate::idempotency::caller::Source;
 use crate::idempotency::fingerprint::Ignore;
-use crate::idempotency::rules::Config;
-use crate::idempotency::setting::{self, LONGEST};
-use crate::{CallerSource, ClaimOptions, ConfigError, OnUnknown};
+use crate::idempotency::setting;
+use crate::{CallerSource, ConfigError, OnUnknown};
 
 /// Whether a route takes a key, from the least strict to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Level {
+pub enum Level {
+    /// Every request passes through, with or without a key.
     Off,
+    /// A key is used if the request has one.
     Optional,
+    /// A request without a key is refused.
     Required,
 }
 
 /// Settings for the requests that match a path.
 ///
-/// In the path, `{name}` stands for one segment and a last `{*name}` for any number. Of several routes that match,
-/// the most specific gives the settings.
+/// In the path, `{name}` stands for one segment and a last `{*name}` for any number. A route takes each setting
+/// that it doesn't give from the next wider route that matches, and then from the layer.
 ///
 /// ```
 /// # use onceward::{OnUnknown, Route};
@@ -37,26 +37,26 @@ pub(crate) enum Level {
 #[must_use]
 pub struct Route {
     #[serde(deserialize_with = "path")]
-    pub(super) path: String,
+    pub(crate) path: String,
     #[serde(default, deserialize_with = "methods")]
-    method: Vec<String>,
-    pub(super) level: Option<Level>,
+    pub(crate) method: Vec<String>,
+    pub(crate) level: Option<Level>,
     #[serde(default, deserialize_with = "setting::list")]
-    caller: Vec<CallerSource>,
+    pub(crate) caller: Vec<CallerSource>,
     #[serde(default, deserialize_with = "setting::duration")]
-    lease: Option<Duration>,
+    pub(crate) lease: Option<Duration>,
     #[serde(default, deserialize_with = "setting::duration")]
-    timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     #[serde(default, deserialize_with = "setting::duration")]
-    retention: Option<Duration>,
-    on_unknown: Option<OnUnknown>,
+    pub(crate) retention: Option<Duration>,
+    pub(crate) on_unknown: Option<OnUnknown>,
     #[serde(default, deserialize_with = "ignored")]
-    ignore: Vec<String>,
-    #[serde(default, deserialize_with = "setting::list")]
-    release_on: Vec<u16>,
-    store_body: Option<bool>,
+    pub(crate) ignore: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "setting::given_list")]
+    pub(crate) release_on: Option<Vec<u16>>,
+    pub(crate) store_body: Option<bool>,
     #[serde(default, deserialize_with = "setting::size")]
-    max_request: Option<u64>,
+    pub(crate) max_request: Option<u64>,
 }
 
 impl Route {
@@ -90,7 +90,7 @@ impl Route {
         Self { level: Some(Level::Off), ..self }
     }
 
-    /// Adds to the route's own sources of identity, which replace the layer's.
+    /// Adds to the route's own sources of identity, which replace those that it would inherit.
     pub fn caller_source(mut self, source: CallerSource) -> Self {
         self.caller.push(source);
         self
@@ -111,20 +111,25 @@ impl Route {
         Self { retention: Some(retention), ..self }
     }
 
-    /// What becomes of a key whose run may or may not have done its work.
+    /// What becomes of a key whose run may or may not have done its work. The route then inherits no `release_on`.
     pub fn on_unknown(self, choice: OnUnknown) -> Self {
         Self { on_unknown: Some(choice), ..self }
     }
 
     /// Leaves a field out when requests are compared: a JSON pointer, or a query or form name.
     pub fn ignore(mut self, field: impl Into<String>) -> Self {
-        self.ignore.push(field.into());
+        self.ignore.get_or_insert_default().push(field.into());
         self
+    }
+
+    /// Compares every field, although a wider route leaves some out.
+    pub fn ignore_nothing(self) -> Self {
+        Self { ignore: Some(Vec::new()), ..self }
     }
 
     /// Adds a status that releases the key instead of being stored.
     pub fn release_on(mut self, status: u16) -> Self {
-        self.release_on.push(status);
+        self.release_on.get_or_insert_default().push(status);
         self
     }
 
@@ -138,36 +143,8 @@ impl Route {
         Self { max_request: Some(bytes), ..self }
     }
 
-    pub(super) fn methods(&self) -> Result<Vec<Method>, ConfigError> {
+    pub(in crate::idempotency) fn methods(&self) -> Result<Vec<Method>, ConfigError> {
         if self.method.is_empty() { Ok(WRITES.into()) } else { self.method.iter().map(|name| method(name)).collect() }
-    }
-
-    pub(super) fn policy(&self, defaults: &Policy, config: &Config) -> Result<Policy, ConfigError> {
-        check_path(&self.path)?;
-        if let Some(status) = self.release_on.iter().find(|status| !(200..600).contains(*status)) {
-            return Err(ConfigError(format!("release-on: {status} is not a status from 200 to 599")));
-        }
-        let timeout = self.timeout.map_or(defaults.timeout, |timeout| timeout.min(LONGEST));
-        let policy = Policy {
-            is_a_route: true,
-            callers: match self.caller[..] {
-                [] => defaults.callers.clone(),
-                _ => Source::list(&self.caller, None, config)?,
-            },
-            claim: ClaimOptions {
-                lease: self.lease,
-                retention: self.retention,
-                on_unknown: self.on_unknown.unwrap_or(config.on_unknown),
-                timeout: Some(timeout),
-                ..ClaimOptions::default()
-            },
-            timeout,
-            ignore: Ignore::new(&self.ignore)?,
-            release_on: self.release_on.clone(),
-            store_body: self.store_body.unwrap_or(true),
-            max_request: self.max_request.unwrap_or(defaults.max_request),
-        };
-        policy.check(config).map(|()| policy)
     }
 }
 
@@ -182,7 +159,7 @@ fn method(name: &str) -> Result<Method, ConfigError> {
 }
 
 /// Refuses other routers' notations, which would be taken as text and match nothing.
-fn check_path(path: &str) -> Result<(), ConfigError> {
+pub(super) fn check_path(path: &str) -> Result<(), ConfigError> {
     Template::parse(path)?;
     if path.contains(['?', '#', '<']) || path.contains("/:") || path.replace("{*", "").contains('*') {
         let hint = "write {name} for one segment and {*rest} for several, and leave out the query";
@@ -200,47 +177,6 @@ fn methods<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error>
     setting::checked_list(input, method)
 }
 
-fn ignored<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    setting::checked_list(input, |field| Ignore::new(&[field]))
-}
-
-/// A route's settings, with the defaults filled in.
-pub(in crate::idempotency) struct Policy {
-    /// False for the defaults themselves.
-    pub(super) is_a_route: bool,
-    pub callers: Vec<Source>,
-    pub claim: ClaimOptions,
-    pub timeout: Duration,
-    pub ignore: Ignore,
-    pub release_on: Vec<u16>,
-    pub store_body: bool,
-    pub max_request: u64,
-}
-
-impl Policy {
-    /// For requests that match no configured route.
-    pub(in crate::idempotency) fn new(config: &Config, callers: Vec<Source>) -> Self {
-        let timeout = config.timeout.min(LONGEST);
-        Self {
-            is_a_route: false,
-            callers,
-            claim: ClaimOptions { on_unknown: config.on_unknown, timeout: Some(timeout), ..ClaimOptions::default() },
-            timeout,
-            ignore: Ignore::default(),
-            release_on: Vec::new(),
-            store_body: true,
-            max_request: config.max_request,
-        }
-    }
-
-    pub(super) fn check(&self, config: &Config) -> Result<(), ConfigError> {
-        if [self.claim.lease, self.claim.retention, self.claim.timeout].contains(&Some(Duration::ZERO)) {
-            return Err(ConfigError("lease, retention and timeout must be above zero".into()));
-        }
-        if self.max_request > config.buffer_memory {
-            let (request, memory) = (ByteSize(self.max_request), ByteSize(config.buffer_memory));
-            return Err(ConfigError(format!("max-request ({request}) is more than buffer-memory ({memory}) can hold")));
-        }
-        Ok(())
-    }
+pub(crate) fn ignored<'de, D: Deserializer<'de>, T: From<Vec<String>>>(input: D) -> Result<T, D::Error> {
+    setting::checked_list(input, |field| Ignore::new(&[field])).map(T::from)
 }

@@ -18,13 +18,13 @@ pub(super) enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Template {
+pub(in crate::idempotency) struct Template {
     pub(super) text: Arc<str>,
     pub(super) steps: Vec<Step>,
 }
 
 impl Template {
-    pub(super) fn parse(text: &str) -> Result<Self, ConfigError> {
+    pub(in crate::idempotency) fn parse(text: &str) -> Result<Self, ConfigError> {
         let text = text.trim();
         let wrong = |why: &str| ConfigError(format!("the path `{text}` {why}"));
         if !text.starts_with('/') {

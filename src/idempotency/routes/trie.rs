@@ -13,7 +13,7 @@ pub(super) struct Entry<T> {
     pub(super) value: T,
 }
 
-pub(super) struct Trie<T> {
+pub(in crate::idempotency) struct Trie<T> {
     /// In the order that they were added. Nodes hold indexes into it.
     pub(super) entries: Vec<Entry<T>>,
     root: Node,
@@ -40,7 +40,7 @@ impl<T> Trie<T> {
     }
 
     /// Adds an entry, and returns the template of an earlier one that matches the same requests.
-    pub(super) fn insert(&mut self, method: Method, template: Template, value: T) -> Option<Arc<str>> {
+    pub(in crate::idempotency) fn insert(&mut self, method: Method, template: Template, value: T) -> Option<Arc<str>> {
         let node = template.steps.iter().fold(&mut self.root, Node::child);
         let list = if template.steps.last() == Some(&Step::Rest) { &mut node.rest } else { &mut node.here };
         let twin = list.iter().map(|&index| &self.entries[index]).find(|entry| entry.method == method);
@@ -63,6 +63,16 @@ impl<T> Trie<T> {
             let matching = entries.filter(|entry| entry.method.as_str().as_bytes().eq_ignore_ascii_case(method));
             matching.filter(|entry| visit(entry, entry.template.is_spelt_like(path))).count() > 0
         })
+    }
+
+    /// The values of all entries that match, the most specific first.
+    pub(super) fn all_matching(&self, method: &[u8], path: &[Segment]) -> Vec<&T> {
+        let mut values = Vec::new();
+        self.search(method, path, &mut |entry, _| {
+            values.push(&entry.value);
+            false
+        });
+        values
     }
 }
 

@@ -1,10 +1,13 @@
 //! The log's segment files. Each is named for the sequence number of its first frame.
+//!
+//! A segment has its full length from the start, as a sparse file, and the file `newest` has the name and length of
+//! the newest. So a segment that is cut short or deleted can be told from one that a crash interrupted.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
 use super::frame;
@@ -17,13 +20,27 @@ use crate::wire::codec;
 const ZEROS_AHEAD: u64 = 512 << 10;
 const SMALL_FRAME: usize = 32 << 10;
 
+const NEWEST: &str = "newest";
+
+/// What the log's folder must hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Expected {
+    /// The node is new.
+    Nothing,
+    /// Segments that grew as they were written, and no `newest`.
+    Format1,
+    Segments,
+}
+
 struct Segment {
     first: u64,
     file: Arc<dyn File>,
     /// Where each frame ends.
     ends: Vec<u64>,
-    /// The file's length.
+    /// How much of the file has been written, if only with zeros.
     allocated: u64,
+    /// The file's length.
+    capacity: u64,
 }
 
 impl Segment {
@@ -61,23 +78,41 @@ fn each_change(mut payload: &[u8], mut visit: impl FnMut(Change, usize)) -> io::
     Ok(())
 }
 
+/// The first frame and the length of the newest segment.
+fn read_newest(folder: &Arc<dyn Folder>) -> io::Result<(u64, u64)> {
+    let bytes = folder.read(NEWEST)?.ok_or_else(|| folder.damaged(NEWEST, "it is missing"))?;
+    let sound = bytes.split_at_checked(16).filter(|(fields, sum)| *sum == crc32fast::hash(fields).to_le_bytes());
+    let (mut fields, _) = sound.ok_or_else(|| folder.damaged(NEWEST, "its checksum is wrong"))?;
+    Ok((fields.get_u64_le(), fields.get_u64_le()))
+}
+
 impl Files {
     /// Reads every change, with its frame and size. A torn last frame is dropped, and any other damage is an error.
-    pub fn open(folder: Arc<dyn Folder>, is_new: bool, mut visit: impl FnMut(Change, u64, usize)) -> io::Result<Self> {
+    pub fn open(
+        folder: Arc<dyn Folder>,
+        expected: Expected,
+        segment_bytes: u64,
+        mut visit: impl FnMut(Change, u64, usize),
+    ) -> io::Result<Self> {
         let mut firsts: Vec<u64> =
             folder.list()?.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
         firsts.sort_unstable();
-        if firsts.is_empty() {
-            if !is_new {
-                return Err(folder.damaged("", "the log's files are missing"));
-            }
-            firsts.push(1);
+        if firsts.is_empty() && expected != Expected::Nothing {
+            return Err(folder.damaged("", "the log's files are missing"));
         }
-        let mut segments = VecDeque::new();
+        let newest = (expected == Expected::Segments).then(|| read_newest(&folder)).transpose()?;
+        if let Some((first, _)) = newest.filter(|(first, _)| !firsts.contains(first)) {
+            return Err(folder.damaged(&name(first), "it is missing"));
+        }
+        let (mut segments, mut has_clean_end) = (VecDeque::new(), false);
         for (at, &first) in firsts.iter().enumerate() {
-            let file = folder.open(&name(first), true)?;
-            let bytes = file.read(0, file.len()?)?;
-            let mut segment = Segment { first, file, ends: Vec::new(), allocated: 0 };
+            let file = folder.open(&name(first), false)?;
+            let capacity = file.len()?;
+            if let Some((_, len)) = newest.filter(|newest| newest.0 == first && capacity < newest.1) {
+                return Err(folder.damaged(&name(first), format!("it has been cut from {len} bytes to {capacity}")));
+            }
+            let bytes = file.read(0, capacity)?;
+            let mut segment = Segment { first, file, ends: Vec::new(), allocated: 0, capacity };
             let mut rest = bytes.as_slice();
             while let Some((payload, len)) = frame::open(rest, segment.next(), first) {
                 each_change(payload, |change, size| visit(change, segment.next(), size))
@@ -87,7 +122,10 @@ impl Files {
             }
             let is_whole = match firsts.get(at + 1) {
                 Some(&following) => following == segment.next(),
-                None => frame::is_torn(rest, segment.next(), first),
+                None => {
+                    has_clean_end = rest.chunks(frame::SECTOR).all(frame::is_blank);
+                    has_clean_end || frame::is_torn(rest, segment.next(), first)
+                }
             };
             if !is_whole {
                 let cause = format!("the frame at byte {} is missing or fails its checksum", segment.len());
@@ -101,39 +139,52 @@ impl Files {
             last.allocated = last.len();
             let start = last.ends.iter().rev().nth(1).copied().unwrap_or(0);
             last.file.write_at(&last.file.read(start, last.allocated - start)?, start)?;
-            last.file.set_len(last.allocated)?;
             last.file.sync()?;
             folder.sync()?;
         }
-        Ok(Self { folder, segments: Mutex::new(segments) })
+        let can_go_on = has_clean_end && newest == segments.back().map(|last| (last.first, last.capacity));
+        let files = Self { folder, segments: Mutex::new(segments) };
+        if !can_go_on {
+            files.rotate(segment_bytes)?;
+        }
+        Ok(files)
     }
 
     fn with_last<T>(&self, read: impl FnOnce(&mut Segment) -> T) -> T {
         read(self.segments.lock().back_mut().expect("there is always a segment"))
     }
 
-    /// The sequence number of the next frame, and the length of the last segment.
-    pub fn end(&self) -> (u64, u64) {
-        self.with_last(|last| (last.next(), last.len()))
+    /// The sequence number of the next frame, and how many bytes of the last segment are used and free.
+    pub fn end(&self) -> (u64, u64, u64) {
+        self.with_last(|last| (last.next(), last.len(), last.capacity - last.len()))
     }
 
-    /// Starts a new segment.
-    pub fn rotate(&self) -> io::Result<()> {
-        let (first, _) = self.end();
-        let file = self.folder.open(&name(first), true)?;
-        self.folder.sync()?;
-        self.segments.lock().push_back(Segment { first, file, ends: Vec::new(), allocated: 0 });
+    /// Starts a new segment of at least this length. It takes the place of a last one that has no frame.
+    pub fn rotate(&self, capacity: u64) -> io::Result<()> {
+        let (first, replaced) = match self.segments.lock().back() {
+            Some(last) => (last.next(), last.ends.is_empty().then_some(last.capacity)),
+            None => (1, None),
+        };
+        let capacity = capacity.max(replaced.unwrap_or(0));
+        self.folder.replace_with(&name(first), |file| file.set_len(capacity))?;
+        let mut newest = [first.to_le_bytes(), capacity.to_le_bytes()].concat();
+        newest.put_u32_le(crc32fast::hash(&newest));
+        self.folder.replace(NEWEST, &newest)?;
+        let file = self.folder.open(&name(first), false)?;
+        let mut segments = self.segments.lock();
+        segments.pop_back_if(|last| last.first == first);
+        segments.push_back(Segment { first, file, ends: Vec::new(), allocated: 0, capacity });
         Ok(())
     }
 
-    /// Writes and syncs `buffer`, which is room for a stamp and then the payload.
+    /// Writes and syncs `buffer`, which is room for a stamp and then the payload. The segment must have room for it.
     pub fn write(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
-        let (file, first, sequence, start, allocated) =
-            self.with_last(|last| (last.file.clone(), last.first, last.next(), last.len(), last.allocated));
+        let (sequence, start, free) = self.end();
+        let (file, first, allocated) = self.with_last(|last| (last.file.clone(), last.first, last.allocated));
         frame::seal(buffer, sequence, first);
         let end = start + buffer.len() as u64;
         if end > allocated && buffer.len() <= SMALL_FRAME {
-            buffer.resize(buffer.len() + ZEROS_AHEAD.min(start) as usize, 0);
+            buffer.resize((buffer.len() as u64 + ZEROS_AHEAD.min(start)).min(free) as usize, 0);
         }
         file.write_at(buffer, start)?;
         file.sync()?;

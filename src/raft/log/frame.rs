@@ -1,7 +1,7 @@
 //! The unit of one write and one sync, and how a torn one is told from a damaged one.
 //!
-//! A frame is a stamp, the payload, padding, and the stamp again, in whole sectors. It is written over zeros or
-//! past the end of the file, and only once the frame before it is synced. A crash can therefore leave only the
+//! A frame is a stamp, the payload, padding, and the stamp again, in whole sectors. It is written over zeros,
+//! and only once the frame before it is synced. A crash can therefore leave only the
 //! last frame incomplete, and only by leaving some of its sectors blank. Anything else is damage, and dropping it
 //! could lose an entry that was acknowledged.
 
@@ -47,11 +47,16 @@ impl Stamp {
     }
 
     fn frame_len(&self) -> usize {
-        (self.len as usize + 2 * STAMP).next_multiple_of(SECTOR)
+        sealed_len(STAMP + self.len as usize)
     }
 }
 
-fn is_blank(sector: &[u8]) -> bool {
+/// The length of the frame that [`seal`] makes of a buffer of this length.
+pub(super) fn sealed_len(buffer: usize) -> usize {
+    (buffer + STAMP).next_multiple_of(SECTOR)
+}
+
+pub(super) fn is_blank(sector: &[u8]) -> bool {
     sector == &[0; SECTOR][..sector.len()]
 }
 

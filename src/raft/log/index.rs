@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
-use openraft::LogIdOptionExt;
-use serde::{Deserialize, Serialize};
+use openraft::{EntryPayload, LogIdOptionExt};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::raft::{Entry, LogId, Vote};
+use crate::raft::{Entry, LogId, Member, NodeId, Vote};
+use crate::table::format1;
 
 /// Entries are kept in memory up to this many bytes. A follower further behind is served from the files.
 const CACHE: u64 = 4 << 20;
@@ -14,11 +16,30 @@ const CACHE: u64 = 4 << 20;
 /// One change to the log, as it is written. A frame's payload is a run of these, each after its 32-bit length.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Change {
-    Append(Entry),
+    /// Only read.
+    AppendInFormat1(#[serde(deserialize_with = "entry_in_format_1")] Entry),
     Vote(Vote),
     Committed(Option<LogId>),
     TruncateAfter(Option<LogId>),
     Purge(LogId),
+    Append(Entry),
+}
+
+fn entry_in_format_1<'de, D: Deserializer<'de>>(input: D) -> Result<Entry, D::Error> {
+    #[derive(Deserialize)]
+    enum Payload {
+        Blank,
+        Normal(format1::Batch),
+        Membership(openraft::Membership<NodeId, Member>),
+    }
+
+    let (log_id, payload) = Deserialize::deserialize(input)?;
+    let payload = match payload {
+        Payload::Blank => EntryPayload::Blank,
+        Payload::Normal(batch) => EntryPayload::Normal(Arc::new(batch.into())),
+        Payload::Membership(membership) => EntryPayload::Membership(membership),
+    };
+    Ok(Entry { log_id, payload })
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +65,7 @@ pub(super) struct Index {
 impl Index {
     pub fn apply(&mut self, change: Change, frame: u64, size: usize) {
         match change {
-            Change::Append(entry) => {
+            Change::Append(entry) | Change::AppendInFormat1(entry) => {
                 // A gap follows a snapshot, which covers all that came before.
                 if self.places.back().is_some_and(|last| last.id.index + 1 < entry.log_id.index) {
                     self.truncate(0);

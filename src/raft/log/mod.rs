@@ -9,6 +9,7 @@ mod storage;
 
 use std::io;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 use std::vec::IntoIter;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+pub(crate) use self::files::Expected;
 use self::files::Files;
 use self::index::{Change, Index, Place};
 use super::host::Folder;
@@ -74,10 +76,10 @@ impl State {
 }
 
 impl Log {
-    /// Blocks while it reads the files. Unless the node `is_new`, they must exist.
-    pub fn open(folder: Arc<dyn Folder>, is_new: bool, segment_bytes: u64, syncs: Timing) -> io::Result<Self> {
+    /// Blocks while it reads the files.
+    pub fn open(folder: Arc<dyn Folder>, expected: Expected, segment_bytes: u64, syncs: Timing) -> io::Result<Self> {
         let mut index = Index::default();
-        let files = Files::open(folder, is_new, |change, frame, size| {
+        let files = Files::open(folder, expected, segment_bytes, |change, frame, size| {
             index.apply(change, frame, size);
             index.trim_cache(u64::MAX);
         })?;
@@ -102,7 +104,15 @@ impl Log {
     }
 
     pub fn has_entries(&self) -> bool {
-        self.0.state.lock().index.last().is_some()
+        self.last().is_some()
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        self.0.state.lock().index.last()
+    }
+
+    pub fn committed(&self) -> Option<LogId> {
+        self.0.state.lock().index.committed
     }
 
     pub fn has_vote(&self) -> bool {
@@ -165,22 +175,23 @@ impl Shared {
     fn write_all(&self) {
         let mut buffer = Vec::new();
         loop {
-            let (frame, len) = self.files.end();
-            let is_full = len >= self.segment_bytes;
+            let (frame, used, free) = self.files.end();
             let mut state = self.state.lock();
             if state.waiting.is_empty() {
                 state.is_writing = false;
                 return;
             }
             let Index { vote, committed, purged, .. } = state.index;
-            // A segment starts by restating all that the ones before it say, but for their entries.
-            let is_first = is_full || len == 0;
-            let restated = [vote.map(Change::Vote), purged.map(Change::Purge)].into_iter().flatten();
-            let moved = (is_first || state.committed != committed).then_some(Change::Committed(committed));
-            for change in restated.filter(|_| is_first).chain(moved) {
-                files::put(&change, &mut state.unwritten);
+            if std::mem::replace(&mut state.committed, committed) != committed {
+                files::put(&Change::Committed(committed), &mut state.unwritten);
             }
-            state.committed = committed;
+            let is_too_long = |state: &State| frame::sealed_len(state.unwritten.len()) as u64 > free;
+            // A segment starts by restating all that the ones before it say, but for their entries.
+            if used == 0 || is_too_long(&state) {
+                let restated = [vote.map(Change::Vote), purged.map(Change::Purge), Some(Change::Committed(committed))];
+                restated.iter().flatten().for_each(|change| _ = files::put(change, &mut state.unwritten));
+            }
+            let is_full = is_too_long(&state);
             buffer.resize(frame::STAMP, 0);
             std::mem::swap(&mut buffer, &mut state.unwritten);
             state.next_frame += 1;
@@ -188,7 +199,9 @@ impl Shared {
             let oldest_needed = state.index.first().map_or(frame, |place| place.frame.min(frame));
             drop(state);
 
-            let written = usable.and_then(|()| self.write(&mut buffer, is_full, oldest_needed));
+            let write = AssertUnwindSafe(|| self.write(&mut buffer, is_full, oldest_needed));
+            let written =
+                usable.and_then(|()| catch_unwind(write).unwrap_or_else(|_| Err(io::Error::other("a write panicked"))));
             let mut state = self.state.lock();
             match written {
                 Ok(took) => {
@@ -211,7 +224,7 @@ impl Shared {
     /// Says how long the frame took.
     fn write(&self, buffer: &mut Vec<u8>, is_full: bool, oldest_needed: u64) -> io::Result<Duration> {
         if is_full {
-            self.files.rotate()?;
+            self.files.rotate(self.segment_bytes.max(frame::sealed_len(buffer.len()) as u64))?;
         }
         let began = Instant::now();
         self.files.write(buffer)?;
@@ -245,7 +258,7 @@ impl Shared {
         }
         let mut entries = Vec::new();
         self.files.read(place.frame, |change| {
-            if let Change::Append(entry) = change {
+            if let Change::Append(entry) | Change::AppendInFormat1(entry) = change {
                 entries.push(entry);
             }
         })?;

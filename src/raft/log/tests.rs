@@ -38,7 +38,8 @@ impl Disk {
     }
 
     fn open(&self) -> io::Result<Log> {
-        Log::open(self.dir.blocking_folder(), self.segments().is_empty(), self.segment_bytes, Timing::default())
+        let expected = if self.root.path().join("newest").exists() { Expected::Segments } else { Expected::Nothing };
+        Log::open(self.dir.blocking_folder(), expected, self.segment_bytes, Timing::default())
     }
 
     fn segments(&self) -> Vec<PathBuf> {
@@ -50,7 +51,7 @@ impl Disk {
 
     /// Three frames of three sectors each. The last has a sector of zeros in its middle.
     async fn three_frames() -> (Self, PathBuf, Vec<u8>, Vec<Entry>) {
-        let disk = Self::new(1 << 20);
+        let disk = Self::new(12 * SECTOR as u64);
         let hollow = [&[0; 1199][..], &[3]].concat();
         let entries = vec![entry(1, 0, &[1; 1200]), entry(1, 1, &[2; 1200]), entry(1, 2, &hollow)];
         let mut log = disk.open().unwrap();
@@ -60,6 +61,14 @@ impl Disk {
         let path = disk.segments().remove(0);
         let bytes = fs::read(&path).unwrap();
         (disk, path, bytes, entries)
+    }
+
+    /// Leaves the folder as it was with only its first segment, which now holds `bytes`.
+    fn rewind(&self, bytes: &[u8]) {
+        self.segments().iter().for_each(|path| fs::remove_file(path).unwrap());
+        fs::remove_file(self.root.path().join("newest")).unwrap();
+        self.open().unwrap();
+        fs::write(&self.segments()[0], bytes).unwrap();
     }
 
     async fn entries(&self) -> io::Result<Vec<Entry>> {
@@ -75,7 +84,7 @@ async fn a_flipped_bit_anywhere_is_refused_by_name_or_does_no_harm() {
     for at in (0..bytes.len()).filter(|at| (at + 32) % SECTOR < 64 || at % 37 == 0) {
         let mut damaged = bytes.clone();
         damaged[at] ^= 1 << (at % 8);
-        fs::write(&path, damaged).unwrap();
+        disk.rewind(&damaged);
         match disk.entries().await {
             Ok(read) => assert_eq!(read, entries, "a flip in byte {at} lost an entry"),
             Err(error) => {
@@ -89,29 +98,37 @@ async fn a_flipped_bit_anywhere_is_refused_by_name_or_does_no_harm() {
 
 #[tokio::test]
 async fn a_torn_last_frame_is_dropped_whichever_sectors_reached_the_disk() {
-    let (disk, path, bytes, entries) = Disk::three_frames().await;
+    let (disk, _, bytes, entries) = Disk::three_frames().await;
     let blanked = |sectors: &[usize]| {
         let mut torn = bytes.clone();
         sectors.iter().for_each(|sector| torn[sector * SECTOR..][..SECTOR].fill(0));
         torn
     };
-    let cut = |len: usize| bytes[..len].to_vec();
-    for torn in
-        [blanked(&[6]), blanked(&[8]), blanked(&[6, 8]), cut(6 * SECTOR + 5), cut(7 * SECTOR), cut(9 * SECTOR - 1)]
-    {
-        fs::write(&path, torn).unwrap();
+    let cut = |len: usize| [&bytes[..len], &vec![0; bytes.len() - len]].concat();
+    for torn in [blanked(&[6]), blanked(&[8]), blanked(&[6, 8]), cut(6 * SECTOR + 5), cut(7 * SECTOR)] {
+        disk.rewind(&torn);
         assert_eq!(disk.entries().await.unwrap(), entries[..2]);
         let next = entry(2, 2, b"after the crash");
         disk.open().unwrap().blocking_append([next.clone()]).await.unwrap();
         assert_eq!(disk.entries().await.unwrap()[2..], [next]);
     }
 
-    fs::write(&path, &blanked(&[4])[..6 * SECTOR]).unwrap();
+    disk.rewind(&blanked(&[4, 6, 7, 8]));
     assert_eq!(disk.entries().await.unwrap(), entries[..1], "a blank sector inside the last frame is a tear");
-    fs::write(&path, blanked(&[4])).unwrap();
+    disk.rewind(&blanked(&[4]));
     assert!(disk.entries().await.is_err(), "a blank sector before a later frame is damage");
-    fs::write(&path, [&bytes[..9 * SECTOR], b"junk after the last frame"].concat()).unwrap();
+    disk.rewind(&[&bytes[..9 * SECTOR], b"junk after the last frame", &[0; 3 * SECTOR]].concat());
     assert_eq!(disk.entries().await.unwrap(), entries);
+}
+
+#[tokio::test]
+async fn a_newest_file_that_is_cut_short_is_refused_by_name() {
+    let (disk, path, bytes, _) = Disk::three_frames().await;
+    for len in [0, 3 * SECTOR, 4 * SECTOR + 7, bytes.len() - 1] {
+        fs::write(&path, &bytes[..len]).unwrap();
+        let refusal = disk.entries().await.unwrap_err().to_string();
+        assert!(refusal.contains(&format!("{} is damaged: it has been cut", path.display())), "{refusal}");
+    }
 }
 
 #[tokio::test]
@@ -141,7 +158,7 @@ async fn old_entries_are_read_from_the_files_and_purged_with_them() {
 
 #[tokio::test]
 async fn a_missing_file_is_refused() {
-    for missing in [0, 1] {
+    for missing in [0, 1, 2] {
         let disk = Disk::new(1);
         let mut log = disk.open().unwrap();
         for index in 0..3 {
@@ -151,7 +168,7 @@ async fn a_missing_file_is_refused() {
         assert!(disk.entries().await.unwrap_err().to_string().contains("is damaged"));
     }
     let empty = Disk::new(1);
-    let lost = Log::open(empty.dir.blocking_folder(), false, 1, Timing::default());
+    let lost = Log::open(empty.dir.blocking_folder(), Expected::Segments, 1, Timing::default());
     assert!(lost.is_err());
 }
 

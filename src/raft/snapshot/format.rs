@@ -10,11 +10,11 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use crate::raft::SnapshotMeta;
-use crate::table::{Image, ShelfId};
+use crate::table::{Image, ShelfId, format1};
 use crate::wire::codec::{self, invalid};
 
 const GREETING: &[u8] = b"onceward snapshot\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// A piece's length and checksum.
 pub(super) const PIECE_HEAD: usize = 8;
 /// More than the largest block of a shelf.
@@ -49,16 +49,18 @@ impl Manifest {
             return Err(invalid("it is not a Onceward snapshot"));
         }
         let mut rest = bytes.get(GREETING.len()..).unwrap_or_default();
-        match rest.try_get_u32_le() {
-            Err(_) => return Ok(None),
-            Ok(VERSION) => {}
-            Ok(other) => {
-                let cause = format!("it has snapshot format {other}, and this release reads format {VERSION}");
-                return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
-            }
+        let Ok(version) = rest.try_get_u32_le() else { return Ok(None) };
+        if !(1..=VERSION).contains(&version) {
+            let cause = format!("it has snapshot format {version}, and this release reads formats 1 to {VERSION}");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
         }
         let Some(body) = take_piece(&mut rest, usize::MAX)? else { return Ok(None) };
-        let manifest: Self = codec::decode_large(body)?;
+        let manifest = if version == VERSION {
+            codec::decode_large(body)?
+        } else {
+            let (generation, meta, image, files): (_, _, format1::Image, _) = codec::decode_large(body)?;
+            Self { generation, meta, image: image.into(), files }
+        };
         if !manifest.image.shelves().eq(manifest.files.keys().copied()) {
             return Err(invalid("its manifest lists other files than its shelves"));
         }

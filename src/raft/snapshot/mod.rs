@@ -45,6 +45,7 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
+    /// Deletes nothing, since a file that seems unused may be one whose manifest is lost.
     pub fn open(folder: Arc<dyn Folder>) -> io::Result<Arc<Self>> {
         let generations = folder.list()?.into_iter().filter_map(|name| name.split_once('-')?.0.parse::<u64>().ok());
         let snapshots = Self {
@@ -62,7 +63,6 @@ impl Snapshots {
             Some(manifest) => *snapshots.current.lock() = Some(manifest),
             None => *snapshots.seed.lock() = snapshots.read_manifest(SEED)?,
         }
-        snapshots.delete_unused()?;
         Ok(Arc::new(snapshots))
     }
 
@@ -82,6 +82,11 @@ impl Snapshots {
 
     pub fn current(&self) -> Option<Arc<Manifest>> {
         self.current.lock().clone()
+    }
+
+    /// Whether there are files, and no manifest that they belong to.
+    pub fn has_only_loose_files(&self) -> io::Result<bool> {
+        Ok(self.current().is_none() && self.seed.lock().is_none() && !self.folder.list()?.is_empty())
     }
 
     /// The error for a snapshot that is older than the log needs.

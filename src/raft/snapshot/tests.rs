@@ -17,7 +17,7 @@ fn open(dir: &TempDir) -> io::Result<Arc<Snapshots>> {
 }
 
 fn apply(table: &Table, advance: u64, commands: Vec<Command>) -> Vec<Outcome> {
-    table.apply(&Batch { advance: Millis(advance), memory_limit: 1 << 30, commands })
+    table.apply(&Batch { advance: Millis(advance), memory_limit: 1 << 30, commands, ..Batch::default() })
 }
 
 /// Claims the keys for 10 s, and completes all but every fifth.
@@ -25,8 +25,15 @@ fn run(table: &Table, keys: std::ops::Range<u32>) {
     for n in keys {
         let (key, fingerprint) = (Key::new("caller", &n.to_string()).unwrap(), Fingerprint::of("request"));
         let terms = Terms { retention: Millis(10_000), lease: Millis(1_000), ..Terms::default() };
-        let ask =
-            Ask { caller: key.caller, fingerprint, holder: Nonce(1), nonce: Nonce(2), terms, deadline: Time(u64::MAX) };
+        let ask = Ask {
+            caller: key.caller,
+            fingerprint,
+            holder: Nonce(1),
+            nonce: Nonce(2),
+            terms,
+            deadline: Time(u64::MAX),
+            hashing: None,
+        };
         let outcomes = apply(table, 0, vec![Command { key: key.id, action: Action::Claim(ask) }]);
         if let (Outcome::Granted(grant), 1..) = (&outcomes[0], n % 5) {
             let response = StoredResponse::from_body(format!("result of {n}")).unwrap();
@@ -131,8 +138,8 @@ async fn an_archive_arrives_whole_however_it_is_cut_into_chunks_or_else_is_refus
     assert!(receive(&receiver, &[&archive[..], b"x"].concat(), 100).is_err());
 
     let mut newer = archive.clone();
-    newer["onceward snapshot\n".len()] = 2;
-    assert!(receive(&receiver, &newer, 100).unwrap_err().to_string().contains("snapshot format 2"));
+    newer["onceward snapshot\n".len()] = 3;
+    assert!(receive(&receiver, &newer, 100).unwrap_err().to_string().contains("snapshot format 3"));
 }
 
 /// Noise behind the checksums, which reaches the decoders themselves. `FUZZ_ROUNDS` makes it run longer.

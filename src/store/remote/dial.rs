@@ -10,12 +10,11 @@ use http::{HeaderValue, StatusCode, Uri};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::ConnectOptions;
 use crate::store::{Error, PROTOCOL, UPGRADE_PATH};
-use crate::wire::{Io, Secrets, tls};
+use crate::wire::{Io, Secrets, socket, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -65,8 +64,7 @@ impl Dialer {
     }
 
     async fn connect(&self) -> Result<Box<dyn Io>, Failure> {
-        let socket = TcpStream::connect(&self.address).await?;
-        socket.set_nodelay(true)?;
+        let socket = socket::connect(&self.address, TIMEOUT).await?;
         match &self.tls {
             Some((connector, name)) => self.upgrade(connector.connect(name.clone(), socket).await?).await,
             None => self.upgrade(socket).await,

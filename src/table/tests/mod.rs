@@ -2,12 +2,13 @@
 
 mod model;
 mod rules;
+mod schemes;
 mod space;
 
 use super::{Piece, Table, Upkeep};
 use crate::record::{
     ASK_WINDOW, Action, Ask, Batch, Command, Fingerprint, Grant, Key, KeyState, Millis, Nonce, OnUnknown, Outcome,
-    StoredResponse, Terms, Token,
+    RuleVersion, StoredResponse, Terms, Token,
 };
 
 const TERMS: Terms =
@@ -16,6 +17,7 @@ const TERMS: Terms =
 /// A table, and the pieces that its snapshots have taken.
 struct Replica {
     table: Table,
+    rule: RuleVersion,
     limit: u64,
     saved: Vec<Piece>,
 }
@@ -34,11 +36,11 @@ fn granted(outcome: Outcome) -> Grant {
 
 impl Replica {
     fn new() -> Self {
-        Self { table: Table::default(), limit: 1 << 30, saved: Vec::new() }
+        Self { table: Table::default(), rule: RuleVersion::default(), limit: 1 << 30, saved: Vec::new() }
     }
 
     fn apply(&self, advance: u64, commands: Vec<Command>) -> Vec<Outcome> {
-        self.table.apply(&Batch { advance: Millis(advance), memory_limit: self.limit, commands })
+        self.table.apply(&Batch { rule: self.rule, advance: Millis(advance), memory_limit: self.limit, commands })
     }
 
     fn send(&self, key: Key, action: Action) -> Outcome {
@@ -63,6 +65,7 @@ impl Replica {
             nonce: Nonce(holder + 1000),
             terms: TERMS,
             deadline,
+            hashing: None,
         }
     }
 
@@ -92,6 +95,6 @@ impl Replica {
         let copy = || self.saved.iter().map(|piece| Piece { shelf: piece.shelf, bytes: piece.bytes.clone() });
         let table = Table::default();
         table.load(image, copy().map(Ok)).unwrap();
-        Replica { table, limit: self.limit, saved: copy().collect() }
+        Replica { table, rule: self.rule, limit: self.limit, saved: copy().collect() }
     }
 }

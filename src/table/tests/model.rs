@@ -14,6 +14,8 @@ enum Step {
         key: u8,
         request: u8,
         hold: bool,
+        retention: u64,
+        remember: u64,
     },
     /// These name an earlier grant, counting back from the latest.
     Complete(usize),
@@ -28,15 +30,19 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let grant = || prop_oneof![3 => Just(0), 1 => 0..4_usize];
+    // A long retention lies on a shelf that is swept late, so its key can be used again, and expire, before that.
+    let spans = || prop::sample::select(vec![(10_000, 20_000), (10_000, 20_000), (1_000_000, 0), (1, 20_000)]);
     prop_oneof![
-        8 => (0..2_u8, prop::bool::weighted(0.15), prop::bool::weighted(0.1))
-            .prop_map(|(key, request, hold)| Step::Claim { key, request: request.into(), hold }),
+        8 => (0..2_u8, prop::bool::weighted(0.15), prop::bool::weighted(0.1), spans())
+            .prop_map(|(key, request, hold, (retention, remember))| {
+                Step::Claim { key, request: request.into(), hold, retention, remember }
+            }),
         2 => grant().prop_map(Step::Complete),
         2 => grant().prop_map(Step::Release),
         2 => grant().prop_map(Step::Renew),
         1 => grant().prop_map(Step::Hold),
         1 => Just(Step::Withdraw),
-        5 => prop::sample::select(vec![1, 999, 1_000, 1_999, 2_000, 8_000, 10_000, 19_999]).prop_map(Step::Wait),
+        5 => prop::sample::select(vec![1, 999, 1_000, 1_999, 2_000, 8_000, 10_000, 19_999, 1_000_000]).prop_map(Step::Wait),
         1 => Just(Step::Restart),
     ]
 }
@@ -66,6 +72,8 @@ struct Run {
 struct Used {
     request: u8,
     expires: u64,
+    retention: u64,
+    remember: u64,
     attempt: u32,
     run: Option<Run>,
     replaced: Option<Run>,
@@ -88,31 +96,36 @@ impl Model {
             Some(run) => used.expires.max(run.lease_ends),
             None => used.expires,
         };
-        if self.now >= (ends + TERMS.remember.0).next_multiple_of(1000) {
+        if self.now >= if used.remember == 0 { ends } else { (ends + used.remember).next_multiple_of(1000) } {
             self.keys.remove(&key);
             return false;
         }
         self.now >= ends
     }
 
-    fn claim(&mut self, key: u8, request: u8, holder: u64, hold: bool) -> Seen {
+    fn claim(&mut self, key: u8, request: u8, holder: u64, hold: bool, (retention, remember): (u64, u64)) -> Seen {
         if self.is_expired(key) {
             return Seen::Expired;
         }
-        let expires = self.now + TERMS.retention.0;
+        let expires = self.now + retention;
         let used = self.keys.entry(key).or_insert(Used {
             request,
             expires,
+            retention,
+            remember,
             attempt: 1,
             run: None,
             replaced: None,
             result: None,
         });
-        match (used.result, used.run) {
+        match (used.result, &mut used.run) {
             _ if used.request != request => return Seen::Reused,
             (Some(first), _) => return Seen::Replay(first.to_string()),
             (_, Some(run)) if self.now < run.lease_ends => return Seen::InFlight,
-            (_, Some(run)) if run.hold || hold => return Seen::Unknown,
+            (_, Some(run)) if run.hold || hold => {
+                run.hold = true;
+                return Seen::Unknown;
+            }
             (_, Some(_)) => used.attempt += 1,
             (_, None) => {}
         }
@@ -132,7 +145,10 @@ impl Model {
             };
         };
         match step {
-            Step::Complete(_) => (used.result, used.run, used.expires) = (Some(holder), None, used.expires.max(now)),
+            Step::Complete(_) => {
+                let expires = if used.expires <= now { now + used.retention } else { used.expires };
+                (used.result, used.run, used.expires) = (Some(holder), None, expires);
+            }
             Step::Renew(_) if run.gave_up => return Some(Seen::Lost),
             Step::Renew(_) => run.lease_ends = now + TERMS.lease.0,
             Step::Hold(_) => (run.lease_ends, run.gave_up) = (run.lease_ends.min(now), true),
@@ -180,10 +196,11 @@ fn check(steps: Vec<Step>) {
                 restarted = restarted.restart();
                 continue;
             }
-            Step::Claim { key: name, request, hold } => {
+            Step::Claim { key: name, request, hold, retention, remember } => {
                 let mut ask = replica.ask(key(&name.to_string()), &request.to_string(), holder);
                 ask.terms.on_unknown = if hold { OnUnknown::Hold } else { OnUnknown::Rerun };
-                (name, Action::Claim(ask), Some(model.claim(name, request, holder, hold)))
+                (ask.terms.retention, ask.terms.remember) = (Millis(retention), Millis(remember));
+                (name, Action::Claim(ask), Some(model.claim(name, request, holder, hold, (retention, remember))))
             }
             Step::Complete(_) | Step::Release(_) | Step::Renew(_) | Step::Hold(_) | Step::Withdraw => {
                 let back = if let Step::Complete(n) | Step::Release(n) | Step::Renew(n) | Step::Hold(n) = step {
@@ -220,10 +237,17 @@ fn check(steps: Vec<Step>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_rule_does_what_the_model_does(steps in prop::collection::vec(step(), 1..80)) {
         check(steps);
     }
+}
+
+#[test]
+fn a_forgotten_result_that_is_not_yet_swept_does_not_hide_a_newer_marker() {
+    let claim = |retention, remember| Step::Claim { key: 0, request: 0, hold: false, retention, remember };
+    let (long, short) = (claim(1_000_000, 0), claim(1, 20_000));
+    check(vec![long, Step::Complete(0), Step::Wait(1_000_000), short, Step::Wait(2_000), Step::Restart, short]);
 }

@@ -22,7 +22,7 @@ fn a_withdrawal_that_overtakes_its_claim_still_stops_it() {
     let (store, key) = (Replica::new(), key("k"));
     let ask = store.ask(key, "request", 1);
     store.send(key, Action::Withdraw { nonce: ask.nonce });
-    assert_eq!(store.send(key, Action::Claim(ask)), Refusal::ClaimLost.into());
+    assert_eq!(store.send(key, Action::Claim(ask.clone())), Refusal::ClaimLost.into());
     granted(store.send(key, Action::Claim(Ask { nonce: Nonce(7), ..ask })));
 }
 
@@ -30,9 +30,9 @@ fn a_withdrawal_that_overtakes_its_claim_still_stops_it() {
 fn a_node_cannot_withdraw_a_grant_that_another_node_delivered() {
     let (store, key) = (Replica::new(), key("k"));
     let timed_out = store.ask(key, "request", 1);
-    let delivered = Ask { nonce: Nonce(7), ..timed_out };
-    let grant = granted(store.send(key, Action::Claim(timed_out)));
-    assert_eq!(granted(store.send(key, Action::Claim(delivered))), grant);
+    let delivered = Ask { nonce: Nonce(7), ..timed_out.clone() };
+    let grant = granted(store.send(key, Action::Claim(timed_out.clone())));
+    assert_eq!(granted(store.send(key, Action::Claim(delivered.clone()))), grant);
 
     store.send(key, Action::Withdraw { nonce: timed_out.nonce });
     assert_eq!(store.state(key), KeyState::InFlight);
@@ -57,7 +57,7 @@ fn withdrawing_a_takeover_puts_the_old_holder_back() {
 fn a_held_key_outlasts_its_retention_until_an_operator_settles_it() {
     let (store, key) = (Replica::new(), key("k"));
     let ask = Ask { terms: Terms { on_unknown: OnUnknown::Hold, ..TERMS }, ..store.ask(key, "request", 1) };
-    let token = granted(store.send(key, Action::Claim(ask))).token;
+    let token = granted(store.send(key, Action::Claim(ask.clone()))).token;
     let settle = |force| store.send(key, Action::Settle { token, response: None, force });
     assert!(matches!(settle(false), Outcome::InFlight { .. }));
 

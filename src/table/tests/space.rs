@@ -33,7 +33,12 @@ fn one_caller_cannot_lock_out_the_rest() {
 }
 
 #[test]
-fn anonymous_callers_have_no_share_to_exceed() {
+fn anonymous_callers_have_a_share_only_beside_others() {
+    let shared = small_store();
+    granted(shared.claim(key("named"), 1));
+    assert_eq!(fill(&shared, Caller::anonymous(), "k").0, Refusal::Quota.into());
+    granted(shared.claim(key("another"), 1));
+
     let store = small_store();
     assert_eq!(fill(&store, Caller::anonymous(), "k").0, Refusal::Full.into());
     assert!(store.table.is_full());
@@ -42,27 +47,46 @@ fn anonymous_callers_have_no_share_to_exceed() {
 #[test]
 fn a_full_store_finishes_and_replays_what_it_has_and_recovers_by_itself() {
     let store = small_store();
-    let running: Vec<_> = ["a", "b"].map(|name| (key(name), granted(store.claim(key(name), 1)).token)).into();
-    fill(&store, Caller::anonymous(), "k");
-    for (key, token) in &running {
-        assert_eq!(store.complete(*key, *token, [7; 100_000]), Outcome::Done);
+    let keys = ["a", "b"].map(|caller| Key::new(caller, "k").unwrap());
+    let running = keys.map(|key| (key, granted(store.claim(key, 1)).token));
+    for caller in [Caller::anonymous(), "second".into(), "third".into()] {
+        fill(&store, caller, "k");
     }
-    assert_eq!(store.stored(running[0].0).body().len(), 100_000, "the headroom takes the first");
+    assert!(store.table.is_full());
+    for (key, token) in &running {
+        assert_eq!(store.complete(*key, *token, [7; 90_000]), Outcome::Done);
+    }
+    assert_eq!(store.stored(running[0].0).body().len(), 90_000, "the headroom takes the first");
     assert!(store.stored(running[1].0).is_body_omitted());
     assert_eq!(store.stored(Key::new(Caller::anonymous(), "k0").unwrap()).body().len(), 900, "nothing is evicted");
     assert!(store.table.census().used <= LIMIT);
 
     store.wait(TERMS.retention.0 + 1_000);
-    assert!(fill(&store, Caller::anonymous(), "later").1 > 800);
+    assert!(fill(&store, Caller::anonymous(), "later").1 > 700);
 }
 
 #[test]
 fn large_results_of_one_caller_cannot_use_up_the_part_that_is_kept_for_others() {
-    let store = small_store();
-    let keys: Vec<_> = (0..20).map(|n| key(&n.to_string())).collect();
-    let tokens: Vec<_> = keys.iter().map(|key| granted(store.claim(*key, 1)).token).collect();
-    keys.iter().zip(tokens).for_each(|(key, token)| drop(store.complete(*key, token, [7; 100_000])));
-    granted(store.claim(Key::new("another", "k").unwrap(), 1));
+    let large_head = StoredResponse::new(200, [("x-large", [b'x'; 60_000])], &[7; 100_000]).unwrap();
+    for hog in [Caller::anonymous(), "hog".into()] {
+        let store = small_store();
+        let keys: Vec<_> = (0..40).map(|n| Key::new(hog, &n.to_string()).unwrap()).collect();
+        let tokens: Vec<_> = keys.iter().map(|key| granted(store.claim(*key, 1)).token).collect();
+        for (key, token) in keys.iter().zip(tokens) {
+            assert_eq!(store.send(*key, Action::Complete { token, response: large_head.clone() }), Outcome::Done);
+        }
+        assert!(fill(&store, "another".into(), "k").1 > 90);
+    }
+}
+
+/// These are the answers that the entries of data format 1 had, and must keep.
+#[test]
+fn the_first_version_of_the_rule_shares_the_store_as_it_did() {
+    let store = Replica { rule: RuleVersion::V1, ..small_store() };
+    let named = granted(store.claim(key("named"), 1)).token;
+    assert_eq!(fill(&store, Caller::anonymous(), "k"), (Refusal::Full.into(), 943));
+    assert_eq!(store.complete(key("named"), named, [7; 100_000]), Outcome::Done);
+    assert_eq!(store.stored(key("named")).body().len(), 100_000);
 }
 
 #[test]

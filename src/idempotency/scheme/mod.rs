@@ -1,0 +1,89 @@
+//! A scheme is the part of the settings that decides what a request hashes to: `caller`, `tenant`, `ignore`, and what
+//! names the caller in a token or in the auth endpoint's answer.
+//!
+//! After an edit of those, a retry hashes to something other than its first try did. So the cluster lists every
+//! scheme that still has keys (`record::scheme`), `registry` keeps this node's copy of that list, and a request is
+//! looked for under each. `description` is a scheme as the cluster keeps it, and this file is one ready for use.
+
+mod description;
+mod registry;
+
+use std::sync::Arc;
+
+use http::HeaderName;
+use http::request::Parts;
+
+pub(super) use self::description::Description;
+pub(super) use self::registry::{Registry, View};
+use super::caller::{Naming, Source};
+use super::fingerprint::Ignore;
+use super::routes::{Template, Trie};
+use super::{ConfigError, setting};
+use crate::record::{self, SchemeId};
+
+pub(super) struct Scheme {
+    pub id: SchemeId,
+    group: String,
+    description: Description,
+    routes: Trie<Given>,
+    sources: Vec<Source>,
+    ignore: Arc<Ignore>,
+    tenant: Vec<HeaderName>,
+    identity_headers: Vec<HeaderName>,
+}
+
+/// What one route says of hashing.
+pub(super) struct Given {
+    sources: Option<Vec<Source>>,
+    ignore: Option<Arc<Ignore>>,
+}
+
+fn sources(names: &[String]) -> Result<Vec<Source>, ConfigError> {
+    names.iter().map(|name| Source::parse(name)).collect()
+}
+
+impl Scheme {
+    pub(super) fn new(group: String, description: Description) -> Result<Self, ConfigError> {
+        let mut routes = Trie::default();
+        for route in &description.routes {
+            let given = Given {
+                sources: route.caller.as_deref().map(sources).transpose()?,
+                ignore: route.ignore.as_deref().map(Ignore::new).transpose()?.map(Arc::new),
+            };
+            let method = route.method.parse().map_err(|error| ConfigError::at(&route.method, error))?;
+            routes.insert(method, Template::parse(&route.path)?, given);
+        }
+        Ok(Self {
+            id: description.stored(&group).id(),
+            routes,
+            sources: sources(&description.caller)?,
+            ignore: Arc::new(Ignore::new(&description.ignore)?),
+            tenant: setting::sorted_header_names(&description.tenant)?,
+            identity_headers: setting::sorted_header_names(description.auth_url.as_deref().unwrap_or_default())?,
+            group,
+            description,
+        })
+    }
+
+    pub(super) fn from_stored(stored: &record::Scheme) -> Result<Self, ConfigError> {
+        let description = serde_json::from_str(&stored.settings).map_err(|error| ConfigError(error.to_string()))?;
+        Ok(Self { id: stored.id(), ..Self::new(stored.group.clone(), description)? })
+    }
+
+    /// How this request's caller is named, and which of its fields are left out.
+    pub(super) fn for_request(&self, request: &Parts) -> (Naming<'_>, &Arc<Ignore>) {
+        self.for_routes(self.routes.matches(request).first().map_or(&[], Vec::as_slice))
+    }
+
+    /// The same for a request that matches these routes, the most specific first.
+    pub(super) fn for_routes<'a>(&'a self, routes: &[&'a Given]) -> (Naming<'a>, &'a Arc<Ignore>) {
+        let naming = Naming {
+            sources: routes.iter().find_map(|route| route.sources.as_ref()).unwrap_or(&self.sources),
+            tenant: &self.tenant,
+            subject: self.description.jwt.as_ref(),
+            identity_headers: &self.identity_headers,
+            bearer_only: self.description.bearer_only,
+        };
+        (naming, routes.iter().find_map(|route| route.ignore.as_ref()).unwrap_or(&self.ignore))
+    }
+}
