@@ -195,6 +195,14 @@ impl Cluster {
         fs::write(self.path(&format!("{name}.toml")), text).unwrap();
     }
 
+    /// Replaces the text in node `i`'s file.
+    pub fn edit(&self, i: usize, from: &str, to: &str) {
+        let path = self.path(&format!("{}.toml", self.nodes[i].name));
+        let text = fs::read_to_string(&path).unwrap();
+        assert!(text.contains(from), "no `{from}` in: {text}");
+        fs::write(path, text.replace(from, to)).unwrap();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

@@ -12,6 +12,8 @@ mod harness;
 mod load;
 
 mod dev;
+mod edits;
+mod exhaustion;
 mod operating;
 mod payments;
 mod settings;

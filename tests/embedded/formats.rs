@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use onceward::{ClaimOptions, Error, KeyState, Node, OnUnknown, Store};
 
-use crate::members::{TOKEN, body, claim, claim_on, granted, key, replayed, request, run};
+use crate::members::{TOKEN, body, claim, claim_on, eventually, granted, json, key, replayed, request, run};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/embedded/fixtures").join(name)
@@ -105,4 +105,58 @@ async fn a_directory_that_is_newer_or_has_lost_a_part_is_refused_by_name() {
         let refusal = Node::builder(&dir).start().await.unwrap_err().to_string();
         assert!(refusal.contains(expected), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_directory_that_has_lost_its_manifest_is_refused_and_left_as_it_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = || Node::builder(&dir).api(([127, 0, 0, 1], 0).into()).token(TOKEN.parse().unwrap());
+    let node = builder().start().await.unwrap();
+    let api = node.api_addr().unwrap();
+    // Each backup takes a snapshot, and the log is kept back to the last but one.
+    eventually(async || {
+        run(&node.store(), &rand::random::<u64>().to_string()).await;
+        request(api, "GET /v1/snapshot", TOKEN, "").await;
+        json(&request(api, "GET /v1/status", TOKEN, "").await.1)["purged"].as_u64()
+    })
+    .await;
+    node.shutdown().await;
+
+    let snapshot = dir.path().join("snapshot");
+    fs::remove_file(snapshot.join("manifest")).unwrap();
+    let files = snapshot.read_dir().unwrap().count();
+    assert!(builder().start().await.unwrap_err().to_string().contains("manifest is damaged: it is missing"));
+    assert!(files > 0 && snapshot.read_dir().unwrap().count() == files);
+}
+
+#[tokio::test]
+async fn a_log_whose_newest_file_is_cut_or_deleted_is_refused_by_name() {
+    for keep in [Some(2), Some(u64::MAX), None] {
+        let dir = tempfile::tempdir().unwrap();
+        copy(&fixture("format-1"), dir.path());
+        let node = Node::builder(&dir).start().await.unwrap();
+        run(&node.store(), "acknowledged").await;
+        node.shutdown().await;
+
+        let files = dir.path().join("log").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let newest = files.filter(|path| path.extension().is_some_and(|it| it == "log")).max().unwrap();
+        let file = fs::File::options().write(true).open(&newest).unwrap();
+        match keep {
+            Some(one_in) => file.set_len(file.metadata().unwrap().len() / one_in).unwrap(),
+            None => fs::remove_file(&newest).unwrap(),
+        }
+        let refusal = Node::builder(&dir).start().await.unwrap_err().to_string();
+        assert!(refusal.contains(&format!("{} is damaged", newest.display())), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn no_node_starts_on_a_restore_that_was_interrupted() {
+    let dir = tempfile::tempdir().unwrap();
+    let interrupted =
+        std::panic::catch_unwind(|| onceward::restore(fixture("format-1.backup"), dir.path(), |_| panic!()));
+    assert!(interrupted.is_err());
+    assert!(Node::builder(&dir).start().await.unwrap_err().to_string().contains("did not finish"));
+    onceward::restore(fixture("format-1.backup"), &dir, |_| {}).unwrap();
+    check(&Node::builder(&dir).start().await.unwrap().store(), "snapshot").await;
 }

@@ -5,6 +5,7 @@ mod claims;
 mod examples;
 mod formats;
 mod members;
+mod membership;
 mod node;
 mod once;
 mod remote;

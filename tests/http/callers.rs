@@ -4,6 +4,7 @@ use crate::app::{App, closed_port, serve, status};
 use crate::rig::{Front, Rig, assert_has, settings};
 
 cases! {
+    an_unnamed_credential_is_anonymous_only_with_a_uuid_key,
     two_callers_share_nothing,
     a_caller_who_is_absent_or_unclear_is_refused,
     every_source_that_is_present_counts_under_its_own_name,
@@ -157,4 +158,16 @@ async fn an_auth_endpoint_that_is_down_gets_503(front: Front) {
     let rig = Rig::start(front, &auth_url(address)).await;
     rig.post().await.refused(503, "idempotency_auth_unavailable");
     rig.call("POST /pay").await.ran(201);
+}
+
+async fn an_unnamed_credential_is_anonymous_only_with_a_uuid_key(front: Front) {
+    let rig = Rig::start(front, "caller = ['api-key', 'anonymous']").await;
+    let nobody = rig.post().without("authorization").with("user-agent", "curl").key("checkout-1");
+    nobody.clone().await.ran(201);
+    for header in ["cookie", "x-api-key", "x-auth-token", "x-forwarded-user"] {
+        nobody.clone().with(header, "session=1").await.refused(401, UNKNOWN).says(header);
+    }
+    let somebody = nobody.with("cookie", "session=1");
+    somebody.clone().key("00000000-0000-0000-0000-000000000000").await.refused(401, UNKNOWN);
+    somebody.key("0192f0c1-7b3a-7c4e-9d21-5a6b7c8d9e0f").await.ran(201);
 }

@@ -11,6 +11,7 @@ cases! {
     a_replay_is_for_the_origin_that_asks,
     other_origins_get_nothing,
     a_wildcard_never_allows_cookies,
+    under_a_wildcard_the_applications_denial_stands,
 }
 
 const LISTED: &str = "cors-origins = ['HTTPS://App.test:443/', 'https://admin.test']";
@@ -81,6 +82,14 @@ async fn other_origins_get_nothing(front: Front) {
 
 async fn a_wildcard_never_allows_cookies(front: Front) {
     let rig = Rig::start(front, "cors-origins = '*'").await;
-    assert_eq!(allowed(&preflight(&rig).await), [APP, "PUT", ""]);
     assert_eq!(allowed(&rig.post().key("").with("origin", APP).await), [APP, "", ""]);
+}
+
+async fn under_a_wildcard_the_applications_denial_stands(front: Front) {
+    let rig = Rig::start(front, "cors-origins = '*'").await;
+    for denied in [preflight(&rig), rig.call("GET /").with("origin", APP), rig.post().with("origin", APP)] {
+        assert_eq!(allowed(&denied.await.ran(201)), [""; 3]);
+    }
+    rig.app.will([("access-control-allow-origin", APP)]);
+    assert_has(&preflight(&rig).await.ran(200).header("access-control-allow-headers"), &["idempotency-key"]);
 }

@@ -15,6 +15,10 @@ cases! {
     a_released_key_is_new_again,
     a_route_can_release_on_more_statuses,
     a_hold_route_holds_what_may_have_happened,
+    a_proxys_timeout_keeps_the_claim_and_a_handlers_own_releases_it,
+    a_retry_from_the_start_gets_its_redirect_again,
+    a_takeover_that_ends_after_the_retention_still_replays,
+    a_grpc_call_with_a_key_is_refused_in_words_that_its_client_shows,
     a_client_that_hangs_up_changes_nothing,
     a_request_that_never_ends_claims_nothing,
     a_run_past_its_timeout_gets_504_and_stays_claimed,
@@ -34,7 +38,7 @@ async fn a_status_is_stored_or_releases(front: Front) {
         rig.post().key(code.to_string()).await.ran(code);
         rig.post().key(code.to_string()).await.replayed(code);
     }
-    for code in [301, 304, 307, 308, 401, 403, 408, 425, 429, 500, 501, 502, 503, 504] {
+    for code in [301, 304, 307, 308, 401, 403, 408, 425, 429, 500, 501, 502, 503] {
         rig.app.will(status(code));
         rig.post().key(code.to_string()).await.ran(code);
         rig.post().key(code.to_string()).await.ran(201);
@@ -65,17 +69,77 @@ async fn a_route_can_release_on_more_statuses(front: Front) {
 
 async fn a_hold_route_holds_what_may_have_happened(front: Front) {
     let rig = Rig::start(front, "route = [{ path = '/pay', on-unknown = 'hold' }]").await;
-    rig.app.will(status(503));
-    rig.post().await.ran(503);
+    rig.app.will(status(429));
+    rig.post().await.ran(429);
     rig.post().await.ran(201);
-    for code in [500, 502, 504] {
+    for code in [500, 501, 502, 503, 504, 520, 524] {
         rig.app.will(status(code));
         rig.post().key(code.to_string()).await.ran(code);
         rig.post().key(code.to_string()).await.refused(409, "idempotency_outcome_unknown");
     }
     rig.clock.advance(30 * 24 * HOUR);
     rig.post().key("504").await.refused(409, "idempotency_outcome_unknown");
-    assert_eq!(rig.app.runs(), 5);
+    assert_eq!(rig.app.runs(), 9);
+
+    let rig = Rig::start(front, "route = [{ path = '/pay', on-unknown = 'hold', release-on = 503 }]").await;
+    rig.app.will(status(503));
+    rig.post().await.ran(503);
+    rig.post().await.ran(201);
+}
+
+async fn a_proxys_timeout_keeps_the_claim_and_a_handlers_own_releases_it(front: Front) {
+    let rig = Rig::start(front, "route = [{ path = '/own', release-on = [504] }]").await;
+    for code in [504, 524] {
+        let pay = rig.post().key(code.to_string());
+        rig.app.will(status(code));
+        pay.clone().await.ran(code);
+        if front == Front::Gateway {
+            rig.clock.advance(LEASE - Duration::from_secs(30));
+            pay.clone().await.refused(409, "idempotency_in_flight");
+            rig.clock.advance(Duration::from_secs(30));
+        }
+        pay.await.ran(201);
+    }
+    rig.app.will(status(504));
+    rig.call("POST /own").key("k").await.ran(504);
+    rig.call("POST /own").key("k").await.ran(201);
+}
+
+async fn a_retry_from_the_start_gets_its_redirect_again(front: Front) {
+    let rig = Rig::start(front, "").await;
+    for (code, from) in [(307, "/pay/"), (308, "/old?v=1")] {
+        let [first, target] = [from, "/pay"].map(|path| rig.call(&format!("POST {path}")).key(code.to_string()));
+        rig.app.will((status(code), [("location", "/pay")], "moved"));
+        first.clone().await.ran(code);
+        target.clone().await.ran(201);
+        assert_eq!(first.await.replayed(code).header("location"), "/pay");
+        target.await.replayed(201);
+        rig.call("POST /elsewhere").key(code.to_string()).await.refused(422, "idempotency_key_reused");
+    }
+    assert_eq!(rig.app.runs(), 4);
+}
+
+async fn a_takeover_that_ends_after_the_retention_still_replays(front: Front) {
+    let rig = Rig::start(front, "").await;
+    let (_lost, _first) = (rig.app.stall(), tokio::spawn(rig.post().attempt()));
+    rig.app.has_run(1).await;
+    rig.clock.advance(24 * HOUR - Duration::from_secs(60));
+    let (run, second) = (rig.app.stall(), rig.post().spawn());
+    rig.app.has_run(2).await;
+    rig.clock.advance(Duration::from_secs(90));
+    run.answer("paid");
+    second.await.unwrap().ran(200);
+    rig.clock.advance(Duration::from_secs(60));
+    rig.post().await.replayed(200);
+}
+
+async fn a_grpc_call_with_a_key_is_refused_in_words_that_its_client_shows(front: Front) {
+    let rig = Rig::start(front, "").await;
+    let call = rig.call("POST /shop.Payments/Pay").body("application/grpc+proto", [0; 5]);
+    let refusal = call.clone().key("k").await.refused(400, "idempotency_request_invalid");
+    assert_eq!(refusal.header("grpc-status"), "3");
+    assert!(refusal.header("grpc-message").contains("trailers"));
+    call.await.ran(201);
 }
 
 async fn a_client_that_hangs_up_changes_nothing(front: Front) {

@@ -20,6 +20,8 @@ cases! {
     a_bad_token_never_gets_a_replay,
     another_claim_can_name_the_caller,
     tokens_and_api_keys_can_share_the_header,
+    a_token_that_will_be_refreshed_is_no_api_key,
+    a_token_under_any_scheme_is_verified,
     keys_come_from_a_pem_or_a_jwks_file,
     a_jwks_is_cached_and_follows_rotation,
     a_jwks_that_is_down_gets_503,
@@ -27,9 +29,9 @@ cases! {
 }
 
 const UNKNOWN: &str = "idempotency_caller_unknown";
-const SECRET: &str = "secret = 'a secret of thirty-two characters', algorithms = 'HS256'";
+pub const SECRET: &str = "secret = 'a secret of thirty-two characters', algorithms = 'HS256'";
 
-struct Signer {
+pub struct Signer {
     header: Header,
     key: EncodingKey,
     public_pem: String,
@@ -45,7 +47,7 @@ impl Signer {
         Self { header: Header::new(Algorithm::HS256), key, public_pem: String::new() }
     }
 
-    fn shared() -> Self {
+    pub fn shared() -> Self {
         Self::hmac("a secret of thirty-two characters")
     }
 
@@ -70,17 +72,20 @@ impl Signer {
     }
 
     /// A payment with Alice's token, in which `changes` replace claims, or remove them if null.
-    fn pay(&self, rig: &Rig, changes: Value) -> Call {
+    pub fn pay(&self, rig: &Rig, changes: Value) -> Call {
+        rig.post().with("authorization", format!("bearer {}", self.token(changes)))
+    }
+
+    fn token(&self, changes: Value) -> String {
         let mut claims = json!({ "iss": "idp", "aud": "api", "sub": "alice", "exp": now() + 7200 });
         let fields = claims.as_object_mut().unwrap();
         fields.extend(changes.as_object().unwrap().clone());
         fields.retain(|_, value| !value.is_null());
-        let token = jsonwebtoken::encode(&self.header, &claims, &self.key).unwrap();
-        rig.post().with("authorization", format!("bearer {token}"))
+        jsonwebtoken::encode(&self.header, &claims, &self.key).unwrap()
     }
 }
 
-fn config(callers: &str, keys: &str) -> String {
+pub fn config(callers: &str, keys: &str) -> String {
     format!("caller = [{callers}]\njwt = {{ issuer = 'idp', audience = 'api', {keys} }}")
 }
 
@@ -220,4 +225,45 @@ async fn unsafe_settings_stop_start_up(front: Front) {
         assert_has(&Rig::refusal(front, &config("'jwt'", &keys)).await, &["jwt", cause]);
     }
     assert!(!format!("{:?}", crate::rig::settings(&config("'jwt'", SECRET))).contains("thirty-two"));
+}
+
+async fn a_token_that_will_be_refreshed_is_no_api_key(front: Front) {
+    let rig = Rig::start(front, "caller = ['api-key', 'header:x-token', 'cookie:token']").await;
+    let (signer, bare) = (Signer::shared(), rig.post().without("authorization"));
+    let token = signer.token(json!({}));
+    let carriers = [
+        ("authorization", format!("Bearer {token}")),
+        ("x-token", token.clone()),
+        ("cookie", format!("token={token}")),
+    ];
+    for (header, value) in carriers {
+        bare.clone().with(header, value).await.refused(401, UNKNOWN).says("`jwt` or `auth-url`");
+    }
+    for lasting in [json!({ "exp": null }), json!({ "exp": now() + 365 * 86_400 })] {
+        signer.pay(&rig, lasting).await.ran(201);
+    }
+}
+
+async fn a_token_under_any_scheme_is_verified(front: Front) {
+    let (rig, signer) = (Rig::start(front, &config("'jwt', 'api-key'", SECRET)).await, Signer::shared());
+    signer.pay(&rig, json!({})).await.ran(201);
+    for scheme in ["DPoP ", "JWT ", ""] {
+        let pay = |signer: &Signer| {
+            rig.post().with("authorization", scheme.to_owned() + &signer.token(json!({ "jti": "2" })))
+        };
+        pay(&signer).await.replayed(201);
+        pay(&Signer::hmac("another secret of thirty-two bytes")).await.refused(401, UNKNOWN);
+    }
+}
+
+#[tokio::test]
+async fn check_fails_on_a_jwks_or_auth_url_that_leads_nowhere() {
+    let nothing = serve(axum::Router::new()).await;
+    let jwks = config("'jwt'", &format!("jwks = 'http://{nothing}/jkws.json', algorithms = 'ES256'"));
+    let auth =
+        format!("caller = 'auth-url'\nauth-url = {{ url = 'http://{nothing}/auht', identity-header = 'x-user' }}");
+    for (settings, path) in [(jwks, "/jkws.json"), (auth, "/auht")] {
+        let settings = crate::rig::settings(&format!("upstream = 'http://{nothing}'\n{settings}"));
+        assert_has(&settings.check().await.unwrap_err().to_string(), &[path, "404"]);
+    }
 }

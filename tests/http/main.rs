@@ -21,11 +21,14 @@ mod app;
 mod client;
 mod rig;
 
+mod bounds;
 mod callers;
 mod cors;
+mod edits;
 mod embedding;
 mod endings;
 mod errors;
+mod inheritance;
 mod jwt;
 mod keys;
 mod lifecycle;

@@ -9,6 +9,8 @@ cases! {
     the_first_source_that_speaks_wins,
     a_declared_name_is_an_alias,
     servers_give_the_prefix,
+    what_no_route_uses_never_matters,
+    newer_notations_keep_their_routes_required,
     a_fault_stops_start_up_and_is_named,
     a_url_that_is_down_never_means_that_nothing_is_required,
 }
@@ -133,6 +135,30 @@ async fn a_url_that_is_down_never_means_that_nothing_is_required(front: Front) {
     tokio::spawn(axum::serve(port.listen(8).unwrap(), server.router()).into_future());
     until(async || rig.call("POST /v1/marked").await.status != 503).await;
     check(&rig, &["POST /v1/marked"], &["POST /v1/query"]).await;
+}
+
+async fn what_no_route_uses_never_matters(front: Front) {
+    let yaml = "openapi: 3.1.0\npaths: { /pay: { post: { x-dt-idempotent: required, x-minimum: -9223372036854775809 } } }\n\
+                x-more: { 1: a, [2]: b, null: 340282366920938463463374607431768211456, c: !!binary aGk=, d: !Ref e }";
+    let json = r#"{"openapi": "3.1.0", "x-huge": [1e999, "\ud800"],
+                   "paths": {"/pay": {"post": {"x-dt-idempotent": "required", "x-maximum": 1e999}}}}"#;
+    for document in [yaml, json].map(file) {
+        check(&Rig::start(front, &format!("openapi = '{}'", document.display())).await, &["POST /pay"], &[]).await;
+    }
+}
+
+async fn newer_notations_keep_their_routes_required(front: Front) {
+    let document = r#"
+openapi: 3.2.0
+servers: [{ url: ./ }, { url: ../v2 }]
+paths:
+  /pay: { post: { x-dt-idempotent: required }, additionalOperations: { COPY: { x-dt-idempotent: required } } }
+  /files/{proxy+}: { x-amazon-apigateway-any-method: { x-dt-idempotent: required } }
+"#;
+    let host = crate::app::serve(axum::Router::new().fallback(move || async move { document })).await;
+    let rig = Rig::start(front, &format!("openapi = 'http://{host}/api/openapi.json'")).await;
+    let required = ["POST /api/pay", "POST /v2/pay", "COPY /api/pay", "PUT /api/files/a/b"];
+    check(&rig, &required, &["POST /other/pay", "GET /api/files/a"]).await;
 }
 
 async fn table(document: &Path, more: &str) -> onceward::RouteTable {

@@ -69,7 +69,7 @@ async fn a_compressed_body_is_decoded_for_a_client_that_cannot_take_it(front: Fr
         let call = rig.post().key(coding);
         rig.app.will(([("content-encoding", coding), ("content-digest", "sha-256=:x:")], coded.clone()));
         call.clone().with("accept-encoding", coding).await.ran(200);
-        assert_eq!(rig.app.got("accept-encoding"), "identity");
+        assert_eq!(rig.app.got("accept-encoding"), coding);
         for accepted in [coding, "*"] {
             let replay = call.clone().with("accept-encoding", accepted).await.replayed(200);
             assert_eq!((replay.header("content-encoding").as_str(), &replay.body[..]), (coding, &coded[..]));

@@ -58,8 +58,22 @@ impl Rig {
         Self::start(Front::Gateway, &format!("upstream = 'http://{upstream}'\n{toml}")).await
     }
 
-    pub async fn try_start(front: Front, mut settings: GatewaySettings) -> Result<Self, ConfigError> {
-        let (app, (store, clock)) = (App::default(), Store::in_process());
+    pub async fn try_start(front: Front, settings: GatewaySettings) -> Result<Self, ConfigError> {
+        Self::start_on(front, settings, App::default(), Store::in_process()).await
+    }
+
+    /// Another node of the same cluster, before the same application, with other settings.
+    pub async fn beside(&self, toml: &str) -> Result<Self, ConfigError> {
+        let front = if matches!(self.running, Running::Gateway(_)) { Front::Gateway } else { Front::Layer };
+        Self::start_on(front, settings(toml), self.app.clone(), (self.store.clone(), self.clock.clone())).await
+    }
+
+    async fn start_on(
+        front: Front,
+        mut settings: GatewaySettings,
+        app: App,
+        (store, clock): (Store, Clock),
+    ) -> Result<Self, ConfigError> {
         let (address, running) = match front {
             Front::Gateway => {
                 if settings.upstream.is_empty() {
@@ -111,9 +125,17 @@ async fn layer(settings: GatewaySettings, store: Store) -> Result<IdempotencyLay
         .on_unknown(settings.on_unknown)
         .timeout(settings.timeout)
         .max_request(settings.max_request)
+        .level(settings.level)
+        .store_body(settings.store_body)
+        .runs(settings.limits.runs)
         .buffer_memory(settings.limits.buffer_memory)
         .body_timeout(settings.limits.body_timeout);
     builder = settings.caller.into_iter().fold(builder, B::caller_source);
+    builder = settings.service.into_iter().fold(builder, B::service);
+    builder = settings.lease.into_iter().fold(builder, B::lease);
+    builder = settings.retention.into_iter().fold(builder, B::retention);
+    builder = settings.ignore.into_iter().fold(builder, B::ignore);
+    builder = settings.release_on.into_iter().fold(builder, B::release_on);
     builder = settings.tenant.into_iter().fold(builder, B::tenant);
     builder = settings.jwt.into_iter().fold(builder, B::jwt);
     builder = settings.auth_url.into_iter().fold(builder, B::auth_url);

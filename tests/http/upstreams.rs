@@ -1,11 +1,15 @@
 //! How the gateway reaches its upstreams, and what it does when it can't.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
 use tokio::net::TcpListener;
 
 use crate::app::{App, closed_port, listen, serve};
 use crate::client::Raw;
 use crate::proxying::{fixture, tls_setting};
-use crate::rig::{Front, LEASE, Rig, soon};
+use crate::rig::{Front, KEYED, LEASE, Rig, soon, until};
 
 const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
@@ -58,23 +62,101 @@ async fn an_answer_with_many_or_untidy_headers_is_stored() {
     assert_eq!(replay.body, "ok");
 }
 
+/// Answers every GET for `/` at once, and hangs up on any other request that is not a connection's first. It counts
+/// the requests that it hangs up on.
+async fn serve_badly(listener: TcpListener, hung_up: Arc<AtomicUsize>) {
+    while let Ok((socket, _)) = listener.accept().await {
+        let (mut connection, hung_up) = (Raw(socket), hung_up.clone());
+        tokio::spawn(async move {
+            for served in 0.. {
+                match connection.head().await {
+                    head if head.is_empty() => return,
+                    head if served > 0 && !head.starts_with("get / ") => {
+                        hung_up.fetch_add(1, SeqCst);
+                        return;
+                    }
+                    _ => connection.send(OK).await,
+                }
+            }
+        });
+    }
+}
+
 #[tokio::test]
-async fn a_reused_connection_that_fails_is_not_a_reason_to_send_again() {
-    let (listener, address) = listen().await;
+async fn a_read_that_fails_on_a_used_connection_is_sent_again_and_a_write_never_is() {
+    let ((listener, address), hung_up) = (listen().await, Arc::new(AtomicUsize::new(0)));
+    tokio::spawn(serve_badly(listener, hung_up.clone()));
     let rig = Rig::before(address, "").await;
-    // A busy machine can let the connection idle out, and then this starts over.
-    loop {
-        let client = rig.call("GET /").spawn();
-        let mut connection = next_request(&listener).await;
-        connection.send(OK).await;
-        client.await.unwrap().ran(200);
-        let client = rig.call("GET /again").spawn();
-        if soon(connection.head()).await.starts_with("get /again") {
-            drop(connection);
-            soon(client).await.unwrap().refused(502, "upstream_no_answer");
-            return;
+    for line in ["GET /again", "POST /pay"] {
+        let before = hung_up.load(SeqCst);
+        // A busy machine can let the connection idle out, and then this starts over.
+        let reply = soon(async {
+            loop {
+                for _ in 0..2 {
+                    rig.call("GET /").await.ran(200);
+                }
+                let reply = rig.call(line).await;
+                if hung_up.load(SeqCst) > before {
+                    return reply;
+                }
+            }
+        });
+        let reply = reply.await;
+        if line.starts_with("GET") {
+            reply.ran(200);
+        } else {
+            assert_eq!((reply.status, reply.header("idempotency-error")), (502, "upstream_no_answer".into()));
+            assert_eq!((&reply.json()["retryable"], reply.header("retry-after")), (&false.into(), String::new()));
         }
-        drop(next_request(&listener).await);
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_that_closes_after_each_answer_without_saying_so_fails_no_write() {
+    let (listener, address) = listen().await;
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut connection = Raw(socket);
+                connection.head().await;
+                connection.send(OK).await;
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            });
+        }
+    });
+    let rig = Rig::before(address, "").await;
+    for key in 0..100 {
+        rig.call("POST /").key(key.to_string()).await.ran(200);
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_that_keeps_connections_open_gets_writes_on_them() {
+    let ((listener, address), accepted) = (listen().await, Arc::new(AtomicUsize::new(0)));
+    let count = accepted.clone();
+    let listener = axum::serve::ListenerExt::tap_io(listener, move |_| _ = count.fetch_add(1, SeqCst));
+    tokio::spawn(axum::serve(listener, App::default().router()).into_future());
+    let rig = Rig::before(address, "").await;
+    until(async || {
+        let before = accepted.load(SeqCst);
+        rig.call("POST /").await.ran(201);
+        accepted.load(SeqCst) == before
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_before_the_upload_is_read_reaches_the_client() {
+    let (listener, address) = listen().await;
+    tokio::spawn(async move {
+        loop {
+            next_request(&listener).await.send("HTTP/1.1 401 Unauthorized\r\ncontent-length: 2\r\n\r\nno").await;
+        }
+    });
+    let (rig, body) = (Rig::before(address, "").await, "x".repeat(8 << 20));
+    for headers in [KEYED, "host: api.test\r\n"].repeat(8) {
+        let request = format!("POST /upload HTTP/1.1\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+        soon(async { Raw::open(rig.address, &request).await.expect(401).await }).await;
     }
 }
 

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use http::{Method, Request};
 use serde::Serialize;
 
+use super::policy::Given;
 use super::template::Template;
 use super::{Level, Policy, Routes};
 use crate::OnUnknown;
@@ -29,6 +30,9 @@ pub struct RouteTable {
     operations: usize,
     /// What a write gets that matches no route.
     other: Row,
+    /// A line leaves out each of these, unless other writes have another value for it.
+    #[serde(skip)]
+    defaults: [String; 7],
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -56,20 +60,19 @@ impl Row {
     }
 
     /// The settings that have no column of their own.
-    fn others(&self) -> String {
+    fn others(&self) -> [String; 7] {
         let span = |millis| humantime::format_duration(Duration::from_millis(millis)).to_string().replace(' ', "");
         let or_nodes = |millis: Option<u64>| millis.map_or_else(|| "node".to_owned(), span);
         let list = |items: Vec<String>| if items.is_empty() { "-".to_owned() } else { items.join(",") };
-        format!(
-            "timeout={} lease={} retention={} max-request={} store-body={} release-on={} ignore={}",
-            span(self.timeout_ms),
-            or_nodes(self.lease_ms),
-            or_nodes(self.retention_ms),
-            ByteSize(self.max_request).to_string().replace(' ', ""),
-            self.store_body,
-            list(self.release_on.iter().map(u16::to_string).collect()),
-            list(self.ignore.clone()),
-        )
+        [
+            format!("timeout={}", span(self.timeout_ms)),
+            format!("lease={}", or_nodes(self.lease_ms)),
+            format!("retention={}", or_nodes(self.retention_ms)),
+            format!("max-request={}", ByteSize(self.max_request).to_string().replace(' ', "")),
+            format!("store-body={}", self.store_body),
+            format!("release-on={}", list(self.release_on.iter().map(u16::to_string).collect())),
+            format!("ignore={}", list(self.ignore.clone())),
+        ]
     }
 }
 
@@ -86,13 +89,15 @@ impl Routes {
             .collect();
         routes.sort_by(|one, other| (&one.path, &one.method).cmp(&(&other.path, &other.method)));
         let count = |level| routes.iter().filter(|row| row.level == level && row.source != "default").count();
+        let (naming, ignore) = scheme.for_routes(&[]);
         RouteTable {
+            defaults: Row::new(Level::Optional, &Given::default().into(), (naming, &Arc::default())).others(),
             required: count(Level::Required),
             optional: count(Level::Optional),
             off: count(Level::Off),
             operations: self.document.get().map_or(0, |document| document.operations),
             routes,
-            other: Row::new(self.default_level, &self.defaults.clone().into(), scheme.for_routes(&[])),
+            other: Row::new(self.default_level, &self.defaults.clone().into(), (naming, ignore)),
         }
     }
 
@@ -161,16 +166,18 @@ impl fmt::Display for RouteTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let head = ["METHOD", "PATH", "KEY", "FROM", "ON-UNKNOWN", "CALLER", "OTHER SETTINGS"].map(String::from);
         let cells = |row: &Row| {
+            let settings = row.others().into_iter().zip(self.other.others()).zip(&self.defaults);
+            let is_other = std::ptr::eq(row, &self.other);
+            let shown = settings.filter(|((own, other), default)| is_other || own != *default || other != *default);
+            let others = shown.map(|((own, _), _)| own).collect::<Vec<_>>().join(" ");
             let (source, on_unknown) = (row.source.to_owned(), row.on_unknown.to_owned());
-            [row.method.clone(), row.path.clone(), row.level(), source, on_unknown, row.caller.join(", "), row.others()]
+            [row.method.clone(), row.path.clone(), row.level(), source, on_unknown, row.caller.join(", "), others]
         };
         let lines: Vec<_> = [head].into_iter().chain(self.routes.iter().chain([&self.other]).map(cells)).collect();
         let [paths, callers] = [1, 5].map(|at| lines.iter().map(|line| line[at].chars().count()).fold(0, usize::max));
         for [method, path, level, source, on_unknown, caller, others] in &lines {
-            writeln!(
-                f,
-                "{method:6}  {path:paths$}  {level:8}  {source:16}  {on_unknown:10}  {caller:callers$}  {others}"
-            )?;
+            let start = format!("{method:6}  {path:paths$}  {level:8}  {source:16}  {on_unknown:10}");
+            writeln!(f, "{}", format!("{start}  {caller:callers$}  {others}").trim_end())?;
         }
         f.write_str(&self.summary())
     }

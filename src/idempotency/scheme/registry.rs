@@ -200,13 +200,15 @@ impl Registry {
     ) -> impl Iterator<Item = (&'a SchemeStatus, Result<Scheme, ConfigError>)> {
         let in_group = list.schemes.iter().filter(|it| it.id != self.own.id && it.scheme.group == self.own.group);
         let read = in_group.map(|status| (status, Scheme::from_stored(&status.scheme)));
-        // Two layers of one application, of which one has a verifier that the other lacks, serve different routes.
+        // Another layer of this application, whose callers this one can't name, serves other routes.
         read.filter(|(status, scheme)| {
-            let is_unlike = |other: &Scheme| {
-                Verifier::ALL.iter().any(|it| other.description.has(*it) != self.own.description.has(*it))
-            };
-            !(self.store.is_using_scheme(status.id) && scheme.as_ref().is_ok_and(is_unlike))
+            !(self.store.is_using_scheme(status.id) && scheme.as_ref().is_ok_and(|it| self.lacks(it).is_some()))
         })
+    }
+
+    /// What this node would need in order to name callers as `other` does.
+    fn lacks(&self, other: &Scheme) -> Option<Verifier> {
+        Verifier::ALL.into_iter().find(|it| other.description.uses(*it) && !self.own.description.has(*it))
     }
 
     /// Whether this node can find every key that is in use.
@@ -219,8 +221,7 @@ impl Registry {
                     "this release can't read the scheme {id}, which has keys {span}: {error}. {retire}"
                 ))
             })?;
-            let is_missing = |it: &Verifier| other.description.uses(*it) && !self.own.description.has(*it);
-            if let Some(missing) = Verifier::ALL.into_iter().find(is_missing) {
+            if let Some(missing) = self.lacks(&other) {
                 return Err(Failure::Unsafe(format!(
                     "keys that are in use were made under other settings, and a retry of one would run again. Keep {} \
                      {span}; `caller` need not list it. {OTHER_SERVICE}. {retire}",
@@ -233,7 +234,9 @@ impl Registry {
 
     /// Whether the nodes that still have other settings could find this node's keys. A token they can read unverified.
     fn check_other_nodes(&self, list: &SchemeList) -> Result<(), Failure> {
-        let in_use = self.others(list).filter(|(status, _)| status.idle.is_some_and(|idle| idle < QUIET));
+        let in_use = self.others(list).filter(|(status, _)| {
+            status.idle.is_some_and(|idle| idle < QUIET) && !self.store.is_using_scheme(status.id)
+        });
         for other in in_use.filter_map(|(_, other)| other.ok()) {
             let is_missing = |it: &Verifier| self.own.description.uses(*it) && !other.description.has(*it);
             if let Some(missing) = [Verifier::AuthUrl, Verifier::Closure].into_iter().find(is_missing) {
