@@ -63,11 +63,12 @@ async fn main() -> Result<()> {
 
     let app = axum::Router::new().route("/payments", post(pay)).with_state(ledger).layer(layer.clone());
     let server = axum::serve(tokio::net::TcpListener::bind(address).await?, app);
-    tokio::select! {
-        served = server.with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) }) => served?,
-        cause = node.failed() => anyhow::bail!(cause),
-    }
+    let failure = tokio::select! {
+        served = server.with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) }) => served.map(|()| None)?,
+        cause = node.failed() => Some(cause),
+    };
+    // A member that has failed still hands the results of these runs to the others.
     layer.drain(Duration::from_secs(25)).await;
     node.shutdown().await;
-    Ok(())
+    failure.map_or(Ok(()), |cause| anyhow::bail!(cause))
 }

@@ -67,10 +67,13 @@ impl Table {
             contents.usage.charge(CallerTag::ANONYMOUS, Space::BAR);
         }
         for (id, ledger) in image.shelves {
-            ledger.charges.iter().for_each(|(payer, bytes)| contents.usage.charge(*payer, *bytes));
-            if ledger.rejections.max(ledger.failures) > ledger.len / Marker::LEN as u64 || ledger.len > 1 << 56 {
+            let markers = ledger.len.min(1 << 48) / Marker::LEN as u64;
+            if ledger.rejections.max(ledger.failures) > markers
+                || ledger.charges.values().any(|it| *it > markers * Space::MARKER)
+            {
                 return Err(broken(id));
             }
+            ledger.charges.iter().for_each(|(payer, bytes)| contents.usage.charge(*payer, *bytes));
             contents.usage.rejections += ledger.rejections * Space::MARKER;
             contents.shelves.insert(id, Shelf::saved(ledger));
         }

@@ -15,7 +15,7 @@ pub(super) struct Usage {
 
 impl Usage {
     pub fn total(&self) -> u64 {
-        self.total.saturating_add(self.callers.len() as u64 * Space::CALLER)
+        self.total + self.callers.len() as u64 * Space::CALLER
     }
 
     pub fn of(&self, caller: CallerTag) -> u64 {
@@ -37,9 +37,8 @@ impl Usage {
     }
 
     pub fn charge(&mut self, caller: CallerTag, bytes: u64) {
-        self.total = self.total.saturating_add(bytes);
-        let held = self.callers.entry(caller).or_default();
-        *held = held.saturating_add(bytes);
+        self.total += bytes;
+        *self.callers.entry(caller).or_default() += bytes;
     }
 
     pub fn refund(&mut self, caller: CallerTag, bytes: u64) {

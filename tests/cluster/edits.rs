@@ -66,6 +66,16 @@ async fn keys_that_a_gateway_of_format_1_made_replay_after_the_upgrade_and_a_lat
     }
 }
 
+/// The tests' build turns on both of jsonwebtoken's providers, and the command installs neither.
+#[tokio::test]
+async fn tokens_are_verified_in_a_build_that_has_two_crypto_providers() {
+    let mut cluster = Cluster::plan(1, &[]).await;
+    cluster.edit(0, CALLERS, FORMAT_1.split("route").next().unwrap());
+    cluster.start_all().await;
+    let answer = pay(&cluster.gateway(0), "k", &[("authorization", &format!("Bearer {TOKEN}"))]).await;
+    assert_eq!(answer.unwrap().status, 201);
+}
+
 #[tokio::test]
 async fn every_node_logs_the_forming_of_its_cluster_and_each_change_of_members() {
     let cluster = Cluster::start(3, &[]).await;

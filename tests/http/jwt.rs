@@ -41,8 +41,13 @@ fn pem(label: &str, der: &[u8]) -> String {
     format!("-----BEGIN {label}-----\r\n{}\r\n-----END {label}-----\r\n", BASE64_STANDARD.encode(der))
 }
 
+fn choose_provider() {
+    let _ = jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER.install_default();
+}
+
 impl Signer {
     fn hmac(secret: &str) -> Self {
+        choose_provider();
         let key = EncodingKey::from_secret(secret.as_bytes()).unwrap();
         Self { header: Header::new(Algorithm::HS256), key, public_pem: String::new() }
     }
@@ -52,6 +57,7 @@ impl Signer {
     }
 
     fn ec(id: &str) -> Self {
+        choose_provider();
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
         let key = EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref());
         let header = Header { kid: Some(id.into()), ..Header::new(Algorithm::ES256) };
@@ -59,6 +65,7 @@ impl Signer {
     }
 
     fn rsa() -> Self {
+        choose_provider();
         let pair = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
         let key = EncodingKey::from_rsa_pem(pem("PRIVATE KEY", pair.as_der().unwrap().as_ref()).as_bytes()).unwrap();
         let public_pem = pem("PUBLIC KEY", pair.public_key().as_der().unwrap().as_ref());
