@@ -14,4 +14,6 @@ def application(environ, start_response):
         time.sleep(4)
     body = str(len(runs)).encode()
     start_response(status, [("Content-Length", str(len(body)))])
-    return [body]
+    yield body
+    # A framework tidies up after the answer, and uWSGI closes the connection only then.
+    time.sleep(0.005)
