@@ -29,12 +29,15 @@
 
 #[cfg(feature = "node")]
 mod api;
+mod disk;
 #[cfg(feature = "node")]
 mod embedded;
 #[cfg(feature = "gateway")]
 mod gateway;
+#[cfg(any(feature = "node", feature = "layer"))]
+mod http;
 #[cfg(feature = "layer")]
-mod idempotency;
+mod layer;
 mod metrics;
 #[cfg(feature = "node")]
 mod node;
@@ -42,6 +45,8 @@ mod problem;
 #[cfg(feature = "node")]
 mod raft;
 mod record;
+#[cfg(feature = "layer")]
+mod setting;
 #[cfg(all(test, feature = "node"))]
 mod simulation;
 mod store;
@@ -53,19 +58,21 @@ pub use embedded::{Node, NodeBuilder, Restored, StartError, restore};
 #[cfg(feature = "gateway")]
 pub use gateway::{Gateway, GatewaySettings, LimitSettings, TlsSettings, Upstream};
 #[cfg(feature = "layer")]
-#[doc(hidden)]
-pub use idempotency::setting::parse_duration;
-#[cfg(feature = "layer")]
-pub use idempotency::{
-    AuthUrlSettings, CallerSource, ConfigError, IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_FENCE,
-    IDEMPOTENCY_ID, IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED, Idempotency, IdempotencyLayer,
-    JwtSettings, LayerBuilder, Level, ResponseFuture, Route, RouteTable,
+pub use layer::{
+    AuthUrlSettings, CallerSource, IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_FENCE, IDEMPOTENCY_ID,
+    IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED, Idempotency, IdempotencyLayer, JwtSettings,
+    LayerBuilder, Level, ResponseFuture, Route, RouteTable,
 };
 pub use problem::{Code, IDEMPOTENCY_ERROR, Problem};
 pub use record::{
     Caller, Differs, Fingerprint, IdempotencyId, InvalidKey, InvalidResponse, Key, KeyState, KeyStatus, OnUnknown,
     StoredResponse,
 };
+#[cfg(feature = "layer")]
+pub use setting::ConfigError;
+#[cfg(feature = "layer")]
+#[doc(hidden)]
+pub use setting::parse_duration;
 pub use store::{Attempt, Claim, ClaimOptions, Claimed, Clock, ConnectOptions, Error, OnceError, Store};
 #[doc(hidden)]
 pub use wire::tls::client_config as tls_client_config;

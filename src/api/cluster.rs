@@ -11,11 +11,11 @@ use openraft::LogIdOptionExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::json::{Empty, Input, invalid};
+use super::state::ApiState;
 use crate::node::Core;
 use crate::problem::{Code, Problem};
-use crate::raft::protocol::{Declined, Order, Overview, Progress};
+use crate::raft::protocol::{AdminRequest, Declined, Overview, Progress};
 use crate::raft::{Member, NodeId};
 use crate::record::Space;
 use crate::store::Error;
@@ -32,11 +32,11 @@ impl From<Declined> for Problem {
 }
 
 /// With `?digest=true` it also hashes every record, during which the node applies nothing.
-pub(super) async fn status(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> Json<Value> {
-    let core = &shared.core;
-    let overview = core.order(Order::Describe).await.ok();
+pub(super) async fn status(State(state): State<Arc<ApiState>>, RawQuery(query): RawQuery) -> Json<Value> {
+    let core = &state.core;
+    let overview = core.ask_leader(AdminRequest::Describe).await.ok();
     let leader = overview.as_ref().and_then(|it| it.members.get(&it.leader)).map(|leader| &leader.member.name);
-    let (keys, metrics, terms) = (core.table.census(), core.store.metrics(), core.settings.terms);
+    let (keys, metrics, terms) = (core.table.stats(), core.store.metrics(), core.settings.terms);
     let (term, applied, snapshot, purged) =
         core.inspect(|raft| (raft.current_term, raft.last_applied.index(), raft.snapshot.index(), raft.purged.index()));
     let limit = core.memory_limit(&keys);
@@ -112,43 +112,43 @@ fn role(is_voter: bool) -> &'static str {
     if is_voter { "voter" } else { "learner" }
 }
 
-async fn order(shared: &Shared, order: Order) -> Result<Json<Empty>, Problem> {
-    shared.core.order(order).await?;
+async fn administer(state: &ApiState, administer: AdminRequest) -> Result<Json<Empty>, Problem> {
+    state.core.ask_leader(administer).await?;
     Ok(Json(Empty {}))
 }
 
 /// The new member is a learner until it has caught up.
 pub(super) async fn add_member(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
     Input(member): Input<Member>,
 ) -> Result<Json<Empty>, Problem> {
     member.check().map_err(invalid)?;
-    order(&shared, Order::Add(member)).await
+    administer(&state, AdminRequest::Add(member)).await
 }
 
 pub(super) async fn remove_member(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
     Path(name): Path<String>,
 ) -> Result<Json<Empty>, Problem> {
-    order(&shared, Order::Remove(name)).await
+    administer(&state, AdminRequest::Remove(name)).await
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Heir {
+pub(super) struct NextLeader {
     name: String,
 }
 
 pub(super) async fn hand_over(
-    State(shared): State<Arc<Shared>>,
-    Input(heir): Input<Heir>,
+    State(state): State<Arc<ApiState>>,
+    Input(next): Input<NextLeader>,
 ) -> Result<Json<Empty>, Problem> {
-    order(&shared, Order::HandOver(heir.name)).await
+    administer(&state, AdminRequest::HandOver(next.name)).await
 }
 
-pub(super) async fn snapshot(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Problem> {
+pub(super) async fn snapshot(State(state): State<Arc<ApiState>>) -> Result<impl IntoResponse, Problem> {
     let archive =
-        shared.core.backup().await.map_err(|error| Problem::new(Error::Unavailable.code(), error.to_string()))?;
+        state.core.backup().await.map_err(|error| Problem::new(Error::Unavailable.code(), error.to_string()))?;
     let headers = [(CONTENT_TYPE, "application/octet-stream".to_owned()), (CONTENT_LENGTH, archive.len.to_string())];
     let chunks = futures_util::stream::try_unfold(archive, async |archive| {
         archive.next().await.map(|(chunk, archive)| (!chunk.is_empty()).then_some((chunk, archive)))

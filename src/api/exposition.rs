@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::Shared;
+use super::state::ApiState;
 use crate::node::Core;
 use crate::record::Space;
 use crate::store::Standing;
@@ -28,7 +28,7 @@ fn gauges(label: &'static str, values: impl IntoIterator<Item = (impl Into<Strin
 
 fn registry(core: &Core) -> Registry {
     let mut registry = Registry::with_prefix("onceward");
-    let (metrics, keys) = (core.store.metrics(), core.table.census());
+    let (metrics, keys) = (core.store.metrics(), core.table.stats());
 
     registry.register("requests", "HTTP requests through the gateway or layer", metrics.requests.clone());
     let claims = Labelled::<Counter>::default();
@@ -79,8 +79,8 @@ fn registry(core: &Core) -> Registry {
     registry
 }
 
-pub(super) async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+pub(super) async fn metrics(State(state): State<Arc<ApiState>>) -> impl IntoResponse {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry(&shared.core)).expect("a string takes any text");
+    prometheus_client::encoding::text::encode(&mut text, &registry(&state.core)).expect("a string takes any text");
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }

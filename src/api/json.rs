@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::Shared;
+use super::state::ApiState;
 use crate::problem::{Code, Problem};
 use crate::record::{KeyState, KeyStatus, StoredResponse};
 use crate::store::Error;
@@ -28,17 +28,17 @@ pub(super) fn invalid(cause: impl Into<String>) -> Problem {
 /// A request's body, read as JSON whatever its content type says.
 pub(super) struct Input<T>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Shared>> for Input<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<ApiState>> for Input<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, shared: &Arc<Shared>) -> Result<Self, Problem> {
+    async fn from_request(request: Request, state: &Arc<ApiState>) -> Result<Self, Problem> {
         let too_large = || Problem::new(Code::RequestTooLarge, "the request's body is over 1 MiB");
         let body = request.into_body();
         let len = body.size_hint().exact().unwrap_or(MAX_BODY as u64);
         if len > MAX_BODY as u64 {
             return Err(too_large());
         }
-        let _room = shared.buffers.try_acquire_many(len as u32).map_err(|_| Error::Overloaded)?;
+        let _room = state.buffers.try_acquire_many(len as u32).map_err(|_| Error::Overloaded)?;
         let bytes = match timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await {
             Ok(Ok(bytes)) => bytes,
             Ok(Err(error)) => {
@@ -65,7 +65,7 @@ pub(super) struct Empty {}
 /// A stored response, with its body in base64.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Response {
+pub(super) struct ResponseJson {
     status: u16,
     #[serde(default)]
     headers: Vec<(String, String)>,
@@ -75,7 +75,7 @@ pub(super) struct Response {
     body_omitted: bool,
 }
 
-impl From<StoredResponse> for Response {
+impl From<StoredResponse> for ResponseJson {
     fn from(stored: StoredResponse) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self {
@@ -87,10 +87,10 @@ impl From<StoredResponse> for Response {
     }
 }
 
-impl TryFrom<Response> for StoredResponse {
+impl TryFrom<ResponseJson> for StoredResponse {
     type Error = Problem;
 
-    fn try_from(response: Response) -> Result<Self, Problem> {
+    fn try_from(response: ResponseJson) -> Result<Self, Problem> {
         let body =
             BASE64.decode(response.body).map_err(|error| invalid(format!("`response.body` is not base64: {error}")))?;
         let stored = StoredResponse::new(response.status, response.headers, &body).map_err(Error::from)?;
@@ -99,7 +99,7 @@ impl TryFrom<Response> for StoredResponse {
 }
 
 #[derive(Serialize)]
-pub(super) struct Status {
+pub(super) struct StatusJson {
     state: KeyState,
     id: Option<String>,
     attempt: u32,
@@ -110,7 +110,7 @@ pub(super) struct Status {
     expires_in_ms: Option<u128>,
 }
 
-impl From<KeyStatus> for Status {
+impl From<KeyStatus> for StatusJson {
     fn from(status: KeyStatus) -> Self {
         let millis = |span: Option<Duration>| span.as_ref().map(Duration::as_millis);
         Self {

@@ -7,8 +7,8 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
-use super::json::{self, Input, invalid};
+use super::json::{Input, ResponseJson, StatusJson, invalid};
+use super::state::ApiState;
 use crate::problem::{Code, Problem};
 use crate::record::{Action, Command, IdempotencyId, KeyId, KeyState, KeyStatus};
 use crate::store::Error;
@@ -25,7 +25,7 @@ pub(super) struct Filter {
 
 #[derive(Serialize)]
 pub(super) struct Page {
-    keys: Vec<json::Status>,
+    keys: Vec<StatusJson>,
     /// The `after` of the next page.
     next: Option<String>,
 }
@@ -38,25 +38,25 @@ fn parse(id: &str) -> Result<(KeyId, Option<IdempotencyId>), Problem> {
     }
 }
 
-async fn find(shared: &Shared, id: &str) -> Result<(KeyId, KeyStatus), Problem> {
+async fn find(state: &ApiState, id: &str) -> Result<(KeyId, KeyStatus), Problem> {
     let (key, id) = parse(id)?;
-    let status = shared.core.store.lookup_id(key).await?;
+    let status = state.core.store.lookup_id(key).await?;
     let is_another_request = id.zip(status.id).is_some_and(|(asked, found)| asked != found);
     Ok((key, if is_another_request { KeyStatus::default() } else { status }))
 }
 
 /// Lists this node's copy, so that it also works without a quorum.
 pub(super) async fn list(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Result<Json<Page>, Problem> {
-    let Query(Filter { state, after, limit }) = filter.map_err(|error| invalid(error.body_text()))?;
-    if !matches!(state, KeyState::InFlight | KeyState::Unknown) {
+    let Query(Filter { state: wanted, after, limit }) = filter.map_err(|error| invalid(error.body_text()))?;
+    if !matches!(wanted, KeyState::InFlight | KeyState::Unknown) {
         return Err(invalid("`state` must be `unknown` or `in_flight`"));
     }
     let (after, limit) = (after.as_deref().map(parse).transpose()?, limit.unwrap_or(100).clamp(1, MAX_PAGE));
-    shared.core.catch_up().await;
-    let mut keys = shared.core.table.list(state, after.map(|(key, _)| key), limit + 1);
+    state.core.catch_up().await;
+    let mut keys = state.core.table.list(wanted, after.map(|(key, _)| key), limit + 1);
     let has_more = keys.len() > limit;
     keys.truncate(limit);
     let next = keys.last().and_then(|last| last.id).filter(|_| has_more).map(|id| id.to_string());
@@ -64,10 +64,10 @@ pub(super) async fn list(
 }
 
 pub(super) async fn show(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
     Path(id): Path<String>,
-) -> Result<Json<json::Status>, Problem> {
-    Ok(Json(find(&shared, &id).await?.1.into()))
+) -> Result<Json<StatusJson>, Problem> {
+    Ok(Json(find(&state, &id).await?.1.into()))
 }
 
 #[derive(Deserialize)]
@@ -75,23 +75,23 @@ pub(super) async fn show(
 pub(super) struct Settlement {
     #[serde(default)]
     release: bool,
-    response: Option<json::Response>,
+    response: Option<ResponseJson>,
     #[serde(default)]
     force: bool,
 }
 
 /// Answers with where the key stands afterwards.
 pub(super) async fn settle(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
     Path(id): Path<String>,
     Input(Settlement { release, response, force }): Input<Settlement>,
-) -> Result<Json<json::Status>, Problem> {
+) -> Result<Json<StatusJson>, Problem> {
     if release == response.is_some() {
         return Err(invalid("give either `release: true` or a `response`"));
     }
     let refuse = |cause: &str| Err(Problem::new(Code::ChangeRefused, cause));
     let response = response.map(TryInto::try_into).transpose()?;
-    let (key, status) = find(&shared, &id).await?;
+    let (key, status) = find(&state, &id).await?;
     // The token ties the settlement to the claim that the operator saw, and to no later one.
     let (Some(token), Some(id)) = (status.token, status.id) else {
         return refuse(match status.state {
@@ -100,7 +100,7 @@ pub(super) async fn settle(
             _ => "no key with this id is claimed, so there is nothing to settle",
         });
     };
-    match shared.core.store.command(Command { key, action: Action::Settle { token, response, force } }).await {
+    match state.core.store.command(Command { key, action: Action::Settle { token, response, force } }).await {
         Err(Error::InFlight) => {
             return refuse("this key's lease is live, so its run may yet finish; wait, or force it");
         }
@@ -108,5 +108,5 @@ pub(super) async fn settle(
         settled => settled?,
     }
     tracing::warn!(%id, attempt = status.attempt, force, "an operator {} a key", if release { "released" } else { "completed" });
-    Ok(Json(shared.core.store.lookup_id(key).await?.into()))
+    Ok(Json(state.core.store.lookup_id(key).await?.into()))
 }

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
 use http::header::{CONNECTION, UPGRADE};
 use hyper_util::rt::TokioIo;
 
-use super::Shared;
+use super::auth::bearer;
 use super::json::invalid;
-use super::routes::bearer;
+use super::state::ApiState;
+use crate::http::server::ConnectionSlot;
 use crate::problem::Problem;
-use crate::store::{Answer, Call, EARLIER_PROTOCOLS, PROTOCOL};
+use crate::record::Outcome;
+use crate::store::{EARLIER_PROTOCOLS, LinkAnswer, LinkCall, PROTOCOL, StoreRequest};
 use crate::wire::{self, Io, Reply};
 
 pub(super) async fn upgrade(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<ApiState>>,
+    Extension(slot): Extension<Arc<ConnectionSlot>>,
     request: axum::extract::Request,
 ) -> Result<impl IntoResponse, Problem> {
     let is_asked_for = |known: &&str| request.headers().get(UPGRADE).is_some_and(|asked| asked == known);
@@ -24,31 +27,34 @@ pub(super) async fn upgrade(
         return Err(invalid(format!("this path takes only `Upgrade: {PROTOCOL}`, or an earlier version")));
     };
     let token = bearer(request.headers()).to_vec();
-    shared.connections.clone().spawn(async move {
+    slot.spawn_until_drained(async move {
         let link = async {
             let io = hyper::upgrade::on(request).await.ok()?;
-            serve(&shared, TokioIo::new(io)).await.ok()
+            serve(&state, TokioIo::new(io), protocol).await.ok()
         };
-        let mut tokens = shared.token.subscribe();
+        let mut tokens = state.token.subscribe();
         // When the link closes, the store sends what it was waiting for to another node.
         tokio::select! {
             biased;
             _ = link => {}
             () = async { drop(tokens.wait_for(|tokens| !tokens.accepts(&token)).await) } => {}
-            () = shared.finishing.cancelled() => {}
         }
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol)]))
 }
 
-async fn serve(shared: &Shared, io: impl Io) -> std::io::Result<()> {
-    let core = &shared.core;
+async fn serve(state: &ApiState, io: impl Io, protocol: &str) -> std::io::Result<()> {
+    let core = &state.core;
     let answer = |call| match call {
-        Call::Ping => Reply::Now(Answer::Pong(core.standing())),
-        Call::Store(request) if let Some(outcome) = core.store.answer_now(&request) => {
-            Reply::Now(Answer::Outcome(outcome))
+        LinkCall::Ping => Reply::Now(LinkAnswer::Pong(core.standing()).encoded_for(protocol)),
+        LinkCall::<StoreRequest>::Store(request) => {
+            match request.as_claim().and_then(|(claim, _)| core.store.replay_now(claim.key, claim.fingerprint)) {
+                Some(response) => Reply::Now(LinkAnswer::Outcome(Outcome::Replay(response)).encoded_for(protocol)),
+                None => {
+                    Reply::Later(async move { LinkAnswer::from(core.store.call(&request).await).encoded_for(protocol) })
+                }
+            }
         }
-        Call::Store(request) => Reply::Later(async move { Answer::Outcome(core.store.call(&request).await) }),
     };
     wire::serve(io, answer).await
 }

@@ -3,21 +3,20 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{FromRequestParts, State};
+use axum::extract::State;
 use axum::middleware::from_extractor_with_state;
-use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, delete, get, post};
-use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use http::header::{WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
-use http::request::Parts;
-use http::{HeaderMap, Method, StatusCode, Uri};
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{Method, StatusCode, Uri};
 
-use super::{Shared, cluster, exposition, keys, link, schemes, store};
+use super::auth::Authorized;
+use super::state::ApiState;
+use super::{cluster, exposition, keys, link, schemes, store};
 use crate::problem::{Code, Problem};
-use crate::raft::protocol::Order;
+use crate::raft::protocol::AdminRequest;
 use crate::store::{Error, UPGRADE_PATH};
 
-pub(super) fn router(shared: Arc<Shared>) -> Router {
+pub(super) fn router(state: Arc<ApiState>) -> Router {
     Router::new()
         .route("/v1/claim", post(store::claim))
         .route("/v1/complete", post(store::complete))
@@ -37,7 +36,7 @@ pub(super) fn router(shared: Arc<Shared>) -> Router {
         .route("/v1/snapshot", get(cluster::snapshot))
         .route("/metrics", get(exposition::metrics))
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
-        .route_layer(from_extractor_with_state::<Authorized, _>(shared.clone()))
+        .route_layer(from_extractor_with_state::<Authorized, _>(state.clone()))
         .route("/livez", get(([("onceward-version", env!("CARGO_PKG_VERSION"))], "ok\n")))
         .route("/readyz", get(ready))
         .route("/healthz", get(healthy))
@@ -45,10 +44,10 @@ pub(super) fn router(shared: Arc<Shared>) -> Router {
         .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
         .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
         .fallback(not_found)
-        .with_state(shared)
+        .with_state(state)
 }
 
-fn file(content_type: &'static str, contents: &'static str) -> MethodRouter<Arc<Shared>> {
+fn file(content_type: &'static str, contents: &'static str) -> MethodRouter<Arc<ApiState>> {
     let policy =
         "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     let headers = [
@@ -65,33 +64,14 @@ async fn not_found(method: Method, uri: Uri) -> (StatusCode, String) {
     (StatusCode::NOT_FOUND, format!("{method} {path} is not a call of Onceward's API port; /openapi.json lists them\n"))
 }
 
-/// The token of `Authorization: Bearer TOKEN`.
-pub(super) fn bearer(headers: &HeaderMap) -> &[u8] {
-    let parts = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map_or(&[], |(_, token)| token.trim_ascii())
+async fn ready(State(state): State<Arc<ApiState>>) -> Result<&'static str, Problem> {
+    state.core.unreadiness().map_or(Ok("ok\n"), |reason| Err(Problem::new(Code::StoreUnavailable, reason)))
 }
 
-struct Authorized;
-
-impl FromRequestParts<Arc<Shared>> for Authorized {
-    type Rejection = Response;
-
-    async fn from_request_parts(request: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Response> {
-        if shared.token.borrow().accepts(bearer(&request.headers)) {
-            return Ok(Self);
-        }
-        Err(([(WWW_AUTHENTICATE, "Bearer")], Problem::from(Error::Unauthorized)).into_response())
-    }
-}
-
-async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    shared.core.unreadiness().map_or(Ok("ok\n"), |reason| Err(Problem::new(Code::StoreUnavailable, reason)))
-}
-
-async fn healthy(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    let core = &shared.core;
-    let _ = ready(State(shared.clone())).await?;
-    let overview = core.order(Order::Describe).await?;
+async fn healthy(State(state): State<Arc<ApiState>>) -> Result<&'static str, Problem> {
+    let core = &state.core;
+    let _ = ready(State(state.clone())).await?;
+    let overview = core.ask_leader(AdminRequest::Describe).await?;
     if !overview.has_voter(core.id()) {
         return Err(Problem::new(Code::StoreUnavailable, "this node has no vote: it is catching up, or was removed"));
     }

@@ -6,17 +6,17 @@ use axum::Json;
 use axum::extract::{Path, State};
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::json::{Empty, invalid};
+use super::state::ApiState;
 use crate::problem::{Code, Problem};
 use crate::record::{SchemeAction, SchemeId, SchemeStatus};
 
-async fn listed(shared: &Shared) -> Result<impl Iterator<Item = SchemeStatus>, Problem> {
-    let list = shared.core.store.schemes(SchemeAction::List).await?;
+async fn listed(state: &ApiState) -> Result<impl Iterator<Item = SchemeStatus>, Problem> {
+    let list = state.core.store.schemes(SchemeAction::List).await?;
     Ok(list.schemes.into_iter().filter(|status| status.id != SchemeId::UNRECORDED))
 }
 
-pub(super) async fn list(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Problem> {
+pub(super) async fn list(State(state): State<Arc<ApiState>>) -> Result<Json<Value>, Problem> {
     let row = |status: SchemeStatus| {
         json!({
             "id": status.id.to_string(),
@@ -27,15 +27,15 @@ pub(super) async fn list(State(shared): State<Arc<Shared>>) -> Result<Json<Value
             "idle_ms": status.idle.map(|idle| idle.0),
         })
     };
-    Ok(Json(json!({ "schemes": listed(&shared).await?.map(row).collect::<Vec<_>>() })))
+    Ok(Json(json!({ "schemes": listed(&state).await?.map(row).collect::<Vec<_>>() })))
 }
 
-pub(super) async fn retire(State(shared): State<Arc<Shared>>, Path(id): Path<String>) -> Result<Json<Empty>, Problem> {
+pub(super) async fn retire(State(state): State<Arc<ApiState>>, Path(id): Path<String>) -> Result<Json<Empty>, Problem> {
     let id: SchemeId = id.parse().map_err(invalid)?;
-    if !listed(&shared).await?.any(|status| status.id == id) {
+    if !listed(&state).await?.any(|status| status.id == id) {
         return Err(Problem::new(Code::ChangeRefused, format!("no scheme has the id {id}")));
     }
-    shared.core.store.schemes(SchemeAction::Retire(id)).await?;
+    state.core.store.schemes(SchemeAction::Retire(id)).await?;
     tracing::warn!(%id, "an operator retired a scheme; its keys are no longer looked for");
     Ok(Json(Empty {}))
 }

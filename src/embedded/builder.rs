@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DataDir, Node, TlsNet};
+use super::net::TlsNet;
+use super::node::Node;
 use crate::api::Api;
-use crate::node::Settings;
+use crate::disk::{DataDir, Folder};
+use crate::node::NodeSettings;
 use crate::raft::Member;
-use crate::raft::host::Folder;
 use crate::record::{Millis, Terms};
 use crate::store::ClaimRequest;
 use crate::wire::{Secrets, socket, tls};
@@ -65,7 +66,7 @@ impl NodeBuilder {
             retention: terms.retention.into(),
             remember_expired: terms.remember.into(),
             memory_limit: None,
-            heartbeat: Settings::HEARTBEAT,
+            heartbeat: NodeSettings::HEARTBEAT,
         }
     }
 
@@ -164,7 +165,7 @@ impl NodeBuilder {
         Ok(node)
     }
 
-    fn settings(&self) -> Result<Settings, StartError> {
+    fn settings(&self) -> Result<NodeSettings, StartError> {
         let refuse = |cause: String| Err(StartError::Setting(cause));
         Member::check_name(&self.name).map_err(StartError::Setting)?;
         let mut members = BTreeMap::new();
@@ -195,8 +196,8 @@ impl NodeBuilder {
         if !(Duration::from_millis(10)..=Duration::from_millis(500)).contains(&self.heartbeat) {
             return refuse("`heartbeat` must be from 10ms to 500ms".to_owned());
         }
-        let (name, heartbeat, snapshot_bytes) = (self.name.clone(), self.heartbeat, Settings::SNAPSHOT_BYTES);
-        Ok(Settings { name, members, terms, memory_limit, heartbeat, snapshot_bytes })
+        let (name, heartbeat, snapshot_bytes) = (self.name.clone(), self.heartbeat, NodeSettings::SNAPSHOT_BYTES);
+        Ok(NodeSettings { name, members, terms, memory_limit, heartbeat, snapshot_bytes })
     }
 
     /// The secret that was given or, for a cluster of one, the one in the data directory's file of that name.
@@ -240,4 +241,11 @@ fn default_memory_limit() -> Result<u64, StartError> {
     });
     let limits = [own, system.cgroup_limits()].into_iter().flatten().map(|limits| limits.total_memory);
     Some(limits.fold(system.total_memory(), u64::min) / 2).filter(|half| *half > 0).ok_or_else(unknown)
+}
+
+impl Node {
+    /// The settings for a member that keeps its data in this directory.
+    pub fn builder(data_dir: impl AsRef<Path>) -> NodeBuilder {
+        NodeBuilder::new(data_dir.as_ref().to_owned())
+    }
 }

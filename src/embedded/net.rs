@@ -12,9 +12,8 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::revocable::Connections;
-use crate::raft::host::{Handshake, Net};
 use crate::wire::peer_tls::PeerTls;
-use crate::wire::{Io, Secrets, socket};
+use crate::wire::{Handshake, Io, Net, Secrets, socket};
 
 /// With this many handshakes under way the oldest is dropped, so that idle strangers can't keep members out.
 const MAX_HANDSHAKES: usize = 128;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::DataDir;
+use crate::disk::DataDir;
 use crate::node::RESTORING;
 use crate::raft::identity;
 use crate::raft::snapshot::{self, Incoming, Snapshots};
@@ -47,7 +47,7 @@ pub fn restore(
         return Err(in_use());
     }
     let snapshots = Snapshots::open(folder.folder(snapshot::FOLDER)?)?;
-    if folder.read(RESTORING)?.is_none() && (snapshots.current().is_some() || snapshots.seed_digest().is_some()) {
+    if folder.read(RESTORING)?.is_none() && (snapshots.current().is_some() || snapshots.restored_digest().is_some()) {
         return Err(in_use());
     }
     folder.replace(RESTORING, b"")?;
@@ -62,10 +62,10 @@ pub fn restore(
         // Loading it shows now, rather than when the cluster starts, that every record can be read.
         let (manifest, table) = (incoming.finish()?, Table::default());
         snapshots.load(&manifest, &table)?;
-        snapshots.plant(&manifest)?;
+        snapshots.save_restored(&manifest)?;
         folder.remove(RESTORING)?;
         folder.sync()?;
-        let keys = table.census();
+        let keys = table.stats();
         Ok(Restored { keys: keys.in_flight + keys.unknown + keys.completed + keys.expired, bytes })
     };
     copy().map_err(failed).inspect_err(|_| drop(snapshots.delete_unused()))

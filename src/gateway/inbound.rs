@@ -11,20 +11,20 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use hyper::upgrade::OnUpgrade;
 
-use super::listener::Seat;
-use crate::idempotency::headers::{self, X_FORWARDED_HOST};
-use crate::{Code, Problem};
+use crate::http::headers::{self, X_FORWARDED_HOST};
+use crate::http::server::ConnectionSlot;
+use crate::problem::{Code, Problem};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// The client's end of a connection, as header values that are made once.
-pub(super) struct Peer {
+pub(super) struct ClientAddress {
     address: HeaderValue,
     scheme: HeaderValue,
 }
 
-impl Peer {
+impl ClientAddress {
     pub(super) fn new(address: SocketAddr, is_tls: bool) -> Self {
         let address = address.ip().to_canonical().to_string().try_into().expect("an address is a header value");
         Self { address, scheme: HeaderValue::from_static(if is_tls { "https" } else { "http" }) }
@@ -35,14 +35,19 @@ impl Peer {
 #[derive(Clone)]
 pub(super) struct Tunnel {
     pub(super) client: OnUpgrade,
-    pub(super) seat: Arc<Seat>,
+    pub(super) slot: Arc<ConnectionSlot>,
 }
 
 fn invalid(detail: &str) -> Problem {
     Problem::new(Code::RequestInvalid, detail)
 }
 
-pub(super) fn prepare(head: &mut Parts, peer: &Peer, seat: &Arc<Seat>, trust_forwarded: bool) -> Result<(), Problem> {
+pub(super) fn prepare(
+    head: &mut Parts,
+    peer: &ClientAddress,
+    slot: &Arc<ConnectionSlot>,
+    trust_forwarded: bool,
+) -> Result<(), Problem> {
     if head.method.as_str().eq_ignore_ascii_case("CONNECT") {
         return Err(invalid("The gateway opens no tunnels: CONNECT is not supported."));
     }
@@ -60,7 +65,7 @@ pub(super) fn prepare(head: &mut Parts, peer: &Peer, seat: &Arc<Seat>, trust_for
     headers::remove_hop_by_hop(&mut head.headers);
     if let Some(client) = client {
         ask_for_websocket(&mut head.headers);
-        head.extensions.insert(Tunnel { client, seat: seat.clone() });
+        head.extensions.insert(Tunnel { client, slot: slot.clone() });
     }
     move_host_to_header(head)?;
     if head.version == Version::HTTP_2 {

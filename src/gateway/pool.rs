@@ -21,10 +21,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use super::stream::Stream;
-use super::{GatewaySettings, Upstream};
-use crate::ConfigError;
-use crate::idempotency::outbound::{self, Connector, IDLE, causes};
+use super::settings::{GatewaySettings, Upstream};
+use super::stream::UpstreamSocket;
+use crate::http::outbound::{self, Connector, IDLE, causes};
+use crate::setting::ConfigError;
 
 /// For this long after a failure to connect, the other upstreams are tried first.
 const SHUNNED: Duration = Duration::from_secs(5);
@@ -123,7 +123,7 @@ impl Pool {
         let opening = async {
             let stream = self.connector.clone().oneshot(self.upstream.0.clone()).await.map_err(|e| causes(&*e))?;
             let (sender, connection) =
-                forgiving().handshake(Stream::new(stream)).await.map_err(|error| causes(&error))?;
+                forgiving().handshake(UpstreamSocket::new(stream)).await.map_err(|error| causes(&error))?;
             tokio::spawn(connection.with_upgrades());
             Ok(Connection { sender, answers: 0 })
         };

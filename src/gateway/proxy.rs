@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -19,14 +20,16 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tower::Service;
 
-use super::GatewaySettings;
 use super::inbound::{self, Tunnel};
 use super::pool::{Connection, Lent, Pool};
-use crate::idempotency::body::{self, Paced};
-use crate::idempotency::ending::NoResponse;
-use crate::idempotency::headers;
-use crate::idempotency::outbound::causes;
-use crate::{Attempt, Code, ConfigError, Problem};
+use super::settings::GatewaySettings;
+use crate::http::body::{self, Paced};
+use crate::http::headers;
+use crate::http::outbound::causes;
+use crate::layer::NoResponse;
+use crate::problem::{Code, Problem};
+use crate::setting::ConfigError;
+use crate::store::Attempt;
 
 pub(super) type Forwarding = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
@@ -192,7 +195,7 @@ fn deliver(
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return response.map(|body| body::boxed(Lent::new(body, (!is_last).then(|| (pool.clone(), connection)))));
     }
-    let Some(Tunnel { client, seat }) = tunnel else {
+    let Some(Tunnel { client, slot }) = tunnel else {
         return no_response(Problem::new(
             Code::UpstreamNoAnswer,
             "The upstream switched protocols without being asked to.",
@@ -204,7 +207,7 @@ fn deliver(
         let (mut client, mut upstream) = (TokioIo::new(client), TokioIo::new(upstream));
         tokio::select! {
             _ = tokio::io::copy_bidirectional(&mut client, &mut upstream) => {}
-            () = seat.closed() => {}
+            () = slot.closed() => {}
         }
     });
     inbound::ask_for_websocket(response.headers_mut());

@@ -4,16 +4,20 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Uri;
 use serde::{Deserialize, Deserializer};
+use tokio_rustls::TlsAcceptor;
 
-use crate::idempotency::routes::policy::{DEFAULT_MAX_REQUEST, DEFAULT_TIMEOUT};
-use crate::idempotency::routes::route;
-use crate::idempotency::rules::Config;
-use crate::idempotency::{cors, outbound, setting};
-use crate::{AuthUrlSettings, CallerSource, ConfigError, JwtSettings, Level, OnUnknown, Route};
+use crate::http::outbound;
+use crate::layer::routes::route::{self, Level, Route};
+use crate::layer::routes::{DEFAULT_MAX_REQUEST, DEFAULT_TIMEOUT};
+use crate::layer::{AuthUrlSettings, CallerSource, JwtSettings, LayerSettings, cors};
+use crate::record::OnUnknown;
+use crate::setting::{self, ConfigError};
+use crate::wire::{socket, tls};
 
 /// The settings of a [`Gateway`](crate::Gateway). Only `upstream` and `caller` have no default.
 #[derive(Clone, Debug, Deserialize)]
@@ -134,7 +138,7 @@ impl GatewaySettings {
         }
     }
 
-    pub(super) fn config(&self) -> Config {
+    pub(super) fn config(&self) -> LayerSettings {
         let settings = self.clone();
         let defaults = Route {
             level: Some(settings.level),
@@ -149,7 +153,7 @@ impl GatewaySettings {
             max_request: Some(settings.max_request),
             ..Route::default()
         };
-        Config {
+        LayerSettings {
             is_gateway: true,
             service: settings.service,
             defaults,
@@ -209,7 +213,7 @@ pub struct LimitSettings {
 
 impl Default for LimitSettings {
     fn default() -> Self {
-        let Config { runs, buffer_memory, body_timeout, .. } = Config::default();
+        let LayerSettings { runs, buffer_memory, body_timeout, .. } = LayerSettings::default();
         let (header_timeout, connect_timeout) = (Duration::from_secs(75), Duration::from_secs(3));
         Self { connections: 10_000, runs, buffer_memory, header_timeout, body_timeout, connect_timeout }
     }
@@ -219,7 +223,7 @@ impl LimitSettings {
     /// Lowers `connections` and `runs` alike, so that their sockets fit the process's limit on open files.
     pub(super) fn within_descriptors(self) -> Self {
         // Some are for connections that are being refused, and for idle ones to the upstream.
-        let available = crate::wire::socket::descriptors_for_clients() / 8 * 7;
+        let available = socket::descriptors_for_clients() / 8 * 7;
         let wanted = self.connections.saturating_add(self.runs);
         if wanted <= available {
             return self;
@@ -265,5 +269,13 @@ impl fmt::Display for Upstream {
 impl<'de> Deserialize<'de> for Upstream {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         setting::parsed(input)
+    }
+}
+
+impl GatewaySettings {
+    pub(super) fn acceptor(&self) -> Result<Option<TlsAcceptor>, ConfigError> {
+        let Some(TlsSettings { cert, key }) = &self.tls else { return Ok(None) };
+        let config = tls::server_config(cert, key).map_err(|error| ConfigError::at("tls", error))?;
+        Ok(Some(Arc::new(config).into()))
     }
 }

@@ -9,12 +9,12 @@ use std::task::{Context, Poll, ready};
 
 use hyper::rt::{Read, ReadBufCursor, Write};
 
-pub(super) struct Stream<T> {
+pub(super) struct UpstreamSocket<T> {
     io: T,
     is_write_closed: bool,
 }
 
-impl<T: Unpin> Stream<T> {
+impl<T: Unpin> UpstreamSocket<T> {
     pub(super) fn new(io: T) -> Self {
         Self { io, is_write_closed: false }
     }
@@ -37,13 +37,13 @@ impl<T: Unpin> Stream<T> {
     }
 }
 
-impl<T: Read + Unpin> Read for Stream<T> {
+impl<T: Read + Unpin> Read for UpstreamSocket<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, out: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.io).poll_read(cx, out)
     }
 }
 
-impl<T: Write + Unpin> Write for Stream<T> {
+impl<T: Write + Unpin> Write for UpstreamSocket<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.unless_closed(bytes.len(), |io| io.poll_write(cx, bytes))
     }

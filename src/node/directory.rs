@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use super::Settings;
+use super::settings::NodeSettings;
+use crate::disk::Folder;
 use crate::metrics::Metrics;
 use crate::raft::NodeId;
-use crate::raft::host::Folder;
 use crate::raft::identity::{self, Identity};
 use crate::raft::log::{Expected, Log};
 use crate::raft::machine::Machine;
@@ -30,7 +30,7 @@ pub(super) struct Opened {
 pub(super) fn open(
     folder: &Arc<dyn Folder>,
     incarnation: NodeId,
-    settings: &Settings,
+    settings: &NodeSettings,
     table: &Arc<Table>,
     metrics: &Metrics,
 ) -> io::Result<Opened> {

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::Core;
-use crate::raft::ClusterId;
-use crate::raft::host::Handshake;
+use super::core::Core;
 use crate::raft::network::receive_snapshot;
-use crate::raft::protocol::{self, Declined, Hello, Order, Profile, Purpose, Request, Response, Welcome};
-use crate::raft::{Member, NodeId};
+use crate::raft::protocol::{
+    self, AdminRequest, Declined, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome,
+};
+use crate::raft::{ClusterId, Member, NodeId};
 use crate::record::{Command, Outcome};
-use crate::wire::{self, Reply, read_message, write_message};
+use crate::wire::{self, Handshake, Reply, read_message, write_message};
 
 /// One answer carries responses up to this many bytes. For the rest, the follower asks again.
 const MAX_ATTACHED: usize = 4 << 20;
@@ -51,8 +51,8 @@ async fn converse(core: &Core, handshake: Handshake) -> io::Result<()> {
         }
         Purpose::Snapshot(_) if welcome.is_ok() => {
             // A transfer that broke off left files behind, and the next may need their room.
-            core.peers.snapshots.tidy().await?;
-            let received = receive_snapshot(io, &core.peers.snapshots, &core.raft).await;
+            core.replica.snapshots.tidy().await?;
+            let received = receive_snapshot(io, &core.replica.snapshots, &core.raft).await;
             received.inspect_err(|error| tracing::warn!("a snapshot from {} failed: {error}", from.name))
         }
         _ => Ok(()),
@@ -61,24 +61,29 @@ async fn converse(core: &Core, handshake: Handshake) -> io::Result<()> {
 
 /// Lets in only this node's own cluster, and only if it means this incarnation.
 async fn admit(core: &Core, from: &Profile, target: NodeId) -> Result<(), String> {
-    let identity = &core.peers.identity;
+    let identity = &core.replica.identity;
     if target != identity.id {
         return Err(format!("the node there, {}, has another data directory than the member had", identity.name));
     }
     match from.cluster {
         Some(cluster) if identity.cluster() == Some(cluster) => {}
         // Only a cluster that this node has introduced itself to knows its incarnation.
-        Some(cluster) if !core.peers.log.has_entries() => identity.adopt(cluster).await.map_err(|it| it.to_string())?,
+        Some(cluster) if !core.replica.log.has_entries() => {
+            identity.adopt(cluster).await.map_err(|it| it.to_string())?
+        }
         _ => return Err(format!("{} belongs to another cluster", identity.name)),
     }
     core.peers.learn(from)
 }
 
 async fn join(core: &Core, from: &Profile, address: &str) -> Result<(), String> {
-    if from.is_formed && from.cluster != core.peers.identity.cluster() {
-        return Err(format!("{} belongs to another cluster", core.peers.identity.name));
+    if from.is_formed && from.cluster != core.replica.identity.cluster() {
+        return Err(format!("{} belongs to another cluster", core.replica.identity.name));
     }
-    match core.order(Order::Join(from.id, Member { name: from.name.clone(), address: address.to_owned() })).await {
+    match core
+        .ask_leader(AdminRequest::Join(from.id, Member { name: from.name.clone(), address: address.to_owned() }))
+        .await
+    {
         Ok(_) => Ok(()),
         Err(Declined::Refused(cause)) => Err(cause),
         Err(Declined::Unavailable) => {
@@ -87,26 +92,28 @@ async fn join(core: &Core, from: &Profile, address: &str) -> Result<(), String> 
     }
 }
 
-async fn respond(core: &Core, cluster: Option<ClusterId>, request: Request) -> Response {
+async fn respond(core: &Core, cluster: Option<ClusterId>, request: PeerRequest) -> PeerResponse {
     let raft = &core.raft;
     let response = match request {
         // An empty node may have been taken into another cluster since the link opened.
-        _ if cluster != core.peers.identity.cluster() => None,
-        Request::Append(request) => {
-            raft.append_entries(request).await.ok().map(|result| Response::Append(result.map_err(Into::into)))
+        _ if cluster != core.replica.identity.cluster() => None,
+        PeerRequest::Append(request) => {
+            raft.append_entries(request).await.ok().map(|result| PeerResponse::Append(result.map_err(Into::into)))
         }
-        Request::Vote(request) | Request::PreVote(request) if !core.peers.rollback.may_elect(request.last_log_id) => {
+        PeerRequest::Vote(request) | PeerRequest::PreVote(request)
+            if !core.replica.rollback.may_elect(request.last_log_id) =>
+        {
             None
         }
-        Request::Vote(request) => raft.vote(request).await.ok().map(Response::Vote),
-        Request::PreVote(request) => raft.pre_vote(request).await.ok().map(Response::Vote),
-        Request::TransferLeader(request) => {
-            raft.handle_transfer_leader(request).await.ok().map(Response::TransferLeader)
+        PeerRequest::Vote(request) => raft.vote(request).await.ok().map(PeerResponse::Vote),
+        PeerRequest::PreVote(request) => raft.pre_vote(request).await.ok().map(PeerResponse::Vote),
+        PeerRequest::TransferLeader(request) => {
+            raft.handle_transfer_leader(request).await.ok().map(PeerResponse::TransferLeader)
         }
-        Request::Forward(commands) => commit(core, commands).await.map(Response::Forward),
-        Request::Order(order) => Some(Response::Order(Box::pin(core.carry_out(order)).await)),
+        PeerRequest::Forward(commands) => commit(core, commands).await.map(PeerResponse::Forward),
+        PeerRequest::Admin(request) => Some(PeerResponse::Admin(Box::pin(core.execute(request)).await)),
     };
-    response.unwrap_or(Response::Failed)
+    response.unwrap_or(PeerResponse::Failed)
 }
 
 /// Sends finished keys' responses along, since the follower may not have applied them yet.

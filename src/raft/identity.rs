@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::host::Folder;
-use super::{ClusterId, NodeId};
+use super::types::{ClusterId, NodeId};
+use crate::disk::Folder;
 use crate::wire::codec::{self, invalid};
 
 /// The version of the data directory's layout and of the log's encoding.

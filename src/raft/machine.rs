@@ -10,8 +10,9 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use tokio::sync::OwnedMutexGuard;
 
 use super::snapshot::{Manifest, Snapshots};
-use super::{LogId, Membership, SnapshotMeta, Types};
-use crate::table::{Image, Piece, Table};
+use super::types::{LogId, Membership, SnapshotMeta, Types};
+use crate::table::piece::Piece;
+use crate::table::{Checkpoint, Table};
 
 pub(crate) type Snapshot = SnapshotOf<Types, Arc<Manifest>>;
 
@@ -40,7 +41,7 @@ pub(crate) fn snapshot(manifest: Arc<Manifest>) -> Snapshot {
 
 impl RaftStateMachine<Types> for Machine {
     type SnapshotData = Arc<Manifest>;
-    type SnapshotBuilder = Builder;
+    type SnapshotBuilder = SnapshotWriter;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
         Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
@@ -73,11 +74,11 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Builder {
+    async fn get_snapshot_builder(&mut self) -> SnapshotWriter {
         let publishing = self.snapshots.publishing.clone().lock_owned().await;
-        let (image, pieces) = self.table.capture();
-        let capture = Capture { meta: self.applied.clone(), image, pieces, _publishing: publishing };
-        Builder { snapshots: self.snapshots.clone(), capture: Some(capture) }
+        let (checkpoint, pieces) = self.table.capture();
+        let captured = Captured { meta: self.applied.clone(), checkpoint, pieces, _publishing: publishing };
+        SnapshotWriter { snapshots: self.snapshots.clone(), captured: Some(captured) }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, manifest: Arc<Manifest>) -> io::Result<()> {
@@ -97,28 +98,30 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-pub(crate) struct Builder {
+pub(crate) struct SnapshotWriter {
     snapshots: Arc<Snapshots>,
-    capture: Option<Capture>,
+    captured: Option<Captured>,
 }
 
-struct Capture {
+struct Captured {
     meta: SnapshotMeta,
-    image: Image,
+    checkpoint: Checkpoint,
     pieces: Vec<Piece>,
     _publishing: OwnedMutexGuard<()>,
 }
 
-impl RaftSnapshotBuilder<Types> for Builder {
+impl RaftSnapshotBuilder<Types> for SnapshotWriter {
     type SnapshotData = Arc<Manifest>;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let capture = self.capture.take().ok_or_else(|| io::Error::other("a snapshot is built only once"))?;
+        let captured = self.captured.take().ok_or_else(|| io::Error::other("a snapshot is built only once"))?;
         let snapshots = self.snapshots.clone();
         let build = move || {
-            let Capture { meta, image, pieces, _publishing } = capture;
-            snapshots.extend(meta, image, &pieces)
+            let Captured { meta, checkpoint, pieces, _publishing } = captured;
+            snapshots.extend(meta, checkpoint, &pieces)
         };
         self.snapshots.folder.run(build).await.map(snapshot)
     }
 }
+
+pub(crate) type Raft = openraft::Raft<Types, Machine>;

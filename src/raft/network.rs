@@ -10,16 +10,19 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest};
-use openraft::raft::{TransferLeaderResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
+};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use tokio::time::timeout;
 
-use super::machine::{self, Snapshot};
+use super::machine::{self, Raft, Snapshot};
 use super::peers::{self, Lane, Peers};
-use super::protocol::{Purpose, Request, Response};
+use super::protocol::{PeerRequest, PeerResponse, Purpose};
+use super::replica::Replica;
 use super::snapshot::{Archive, Incoming, Manifest, Snapshots};
-use super::{Member, NodeId, Raft, Types, Vote};
+use super::types::{Member, NodeId, Types, Vote};
 use crate::wire::{Io, Link, read_message, write_message};
 
 /// How many messages of entries may be on their way to one follower.
@@ -28,24 +31,34 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(20);
 /// The receiver answers once it has loaded the snapshot. Loading is far faster than this, in bytes a second.
 const SLOWEST_LOAD: u64 = 10 << 20;
 
-pub(crate) struct Network(pub Arc<Peers>);
+pub(crate) struct Network {
+    pub peers: Arc<Peers>,
+    pub replica: Arc<Replica>,
+}
 
-pub(crate) struct Client {
+pub(crate) struct PeerClient {
     peers: Arc<Peers>,
+    replica: Arc<Replica>,
     id: NodeId,
     member: Member,
     lane: Lane,
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Client;
+    type Network = PeerClient;
 
-    async fn new_client(&mut self, id: NodeId, member: &Member) -> Client {
-        Client { peers: self.0.clone(), id, member: member.clone(), lane: Lane::Entries }
+    async fn new_client(&mut self, id: NodeId, member: &Member) -> PeerClient {
+        PeerClient {
+            peers: self.peers.clone(),
+            replica: self.replica.clone(),
+            id,
+            member: member.clone(),
+            lane: Lane::Entries,
+        }
     }
 
-    async fn new_heartbeat_client(&mut self, id: NodeId, member: &Member) -> Client {
-        Client { lane: Lane::Control, ..self.new_client(id, member).await }
+    async fn new_heartbeat_client(&mut self, id: NodeId, member: &Member) -> PeerClient {
+        PeerClient { lane: Lane::Control, ..self.new_client(id, member).await }
     }
 }
 
@@ -57,48 +70,48 @@ fn failed() -> RPCError<Types> {
     unreachable(io::Error::other("the node is stopping"))
 }
 
-impl Client {
-    async fn call(&self, request: Request) -> Result<Response, RPCError<Types>> {
+impl PeerClient {
+    async fn call(&self, request: PeerRequest) -> Result<PeerResponse, RPCError<Types>> {
         self.peers.call(self.id, &self.member, &request, self.peers.patience).await.map_err(unreachable)
     }
 
     async fn poll(
         &self,
         request: VoteRequest<Types>,
-        kind: fn(VoteRequest<Types>) -> Request,
+        kind: fn(VoteRequest<Types>) -> PeerRequest,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         // Connecting comes first, since that is when the other says what a candidate must have.
         self.peers.link(self.id, &self.member, Lane::Control).await.map_err(unreachable)?;
-        if !self.peers.rollback.may_elect(request.last_log_id) {
+        if !self.replica.rollback.may_elect(request.last_log_id) {
             return Err(unreachable(io::Error::other("this node may lack committed entries")));
         }
-        let Response::Vote(response) = self.call(kind(request)).await? else { return Err(failed()) };
+        let PeerResponse::Vote(response) = self.call(kind(request)).await? else { return Err(failed()) };
         Ok(response)
     }
 
     /// Sends at once, so that entries leave in the order of the calls.
     fn append(
         &self,
-        link: Arc<Link<Response>>,
+        link: Arc<Link<PeerResponse>>,
         request: AppendEntriesRequest<Types>,
     ) -> impl Future<Output = Result<AppendResult<Types>, RPCError<Types>>> + use<> {
-        let pending = link.call(&Request::Append(request));
+        let pending = link.call(&PeerRequest::Append(request));
         let wait = if self.lane == Lane::Control { self.peers.patience } else { self.peers.patience * 3 };
         async move {
             match peers::answer(&link, pending.map_err(|_| failed())?, wait).await.map_err(unreachable)? {
-                Response::Append(result) => Ok(result.map_err(Into::into)),
+                PeerResponse::Append(result) => Ok(result.map_err(Into::into)),
                 _ => Err(failed()),
             }
         }
     }
 
-    async fn link(&self) -> Result<Arc<Link<Response>>, RPCError<Types>> {
+    async fn link(&self) -> Result<Arc<Link<PeerResponse>>, RPCError<Types>> {
         self.peers.link(self.id, &self.member, self.lane).await.map_err(unreachable)
     }
 
     async fn send_snapshot(&self, vote: Vote, manifest: Arc<Manifest>) -> io::Result<SnapshotResponse<Types>> {
         let mut io = self.peers.connect(self.id, &self.member, Purpose::Snapshot(self.id)).await?;
-        let mut archive = Archive::open(&self.peers.snapshots, manifest).await?;
+        let mut archive = Archive::open(&self.replica.snapshots, manifest).await?;
         tracing::info!("sending a snapshot of {} to {}", bytesize::ByteSize(archive.len), self.member.name);
         timeout(CHUNK_TIMEOUT, write_message(&mut io, &vote)).await??;
         loop {
@@ -118,7 +131,7 @@ impl Client {
     }
 }
 
-/// The other end of [`Client::send_snapshot`].
+/// The other end of [`PeerClient::send_snapshot`].
 pub(crate) async fn receive_snapshot(mut io: impl Io, snapshots: &Arc<Snapshots>, raft: &Raft) -> io::Result<()> {
     let vote: Vote = timeout(CHUNK_TIMEOUT, read_message(&mut io)).await??;
     let mut incoming = Incoming::new(snapshots.clone());
@@ -133,7 +146,7 @@ pub(crate) async fn receive_snapshot(mut io: impl Io, snapshots: &Arc<Snapshots>
     write_message(&mut io, &response).await
 }
 
-impl RaftNetworkV2<Types> for Client {
+impl RaftNetworkV2<Types> for PeerClient {
     type SnapshotData = Arc<Manifest>;
 
     async fn append_entries(
@@ -163,7 +176,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(request, Request::Vote).await
+        self.poll(request, PeerRequest::Vote).await
     }
 
     async fn pre_vote(
@@ -171,7 +184,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(request, Request::PreVote).await
+        self.poll(request, PeerRequest::PreVote).await
     }
 
     async fn full_snapshot(
@@ -193,7 +206,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let Response::TransferLeader(response) = self.call(Request::TransferLeader(request)).await? else {
+        let PeerResponse::TransferLeader(response) = self.call(PeerRequest::TransferLeader(request)).await? else {
             return Err(failed());
         };
         Ok(response)

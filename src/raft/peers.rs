@@ -9,42 +9,36 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::host::Net;
-use super::identity::Identity;
-use super::log::Log;
-use super::protocol::{self, Hello, Profile, Purpose, Request, Response, Welcome};
-use super::rollback::RollbackGuard;
-use super::snapshot::Snapshots;
-use super::{Member, NodeId};
-use crate::wire::{Io, Link, read_message, write_message};
+use super::protocol::{self, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome};
+use super::replica::Replica;
+use super::types::{Member, NodeId};
+use crate::wire::{Io, Link, Net, read_message, write_message};
 
 /// Kinds of traffic that must not queue behind each other, and so have a connection each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
-    /// Heartbeats, votes and orders.
+    /// Heartbeats, votes and operators' requests.
     Control,
     Entries,
     Commands,
 }
 
-type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link<Response>>>>>;
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link<PeerResponse>>>>>;
 
 pub(crate) struct Peers {
     pub net: Arc<dyn Net>,
-    pub identity: Identity,
-    pub log: Log,
-    pub snapshots: Arc<Snapshots>,
-    pub rollback: RollbackGuard,
+    /// Every connection opens with each node's description of its replica.
+    replica: Arc<Replica>,
     /// The `members` setting: an address for each name.
-    pub listed: BTreeMap<String, String>,
-    pub memory_limit: u64,
+    listed: BTreeMap<String, String>,
+    memory_limit: u64,
     /// How long a peer that is well may take over a small request.
     pub patience: Duration,
-    pub known: Mutex<Known>,
+    state: Mutex<PeerState>,
 }
 
 #[derive(Default)]
-pub(crate) struct Known {
+struct PeerState {
     links: BTreeMap<(NodeId, Lane), LinkSlot>,
     /// The name and memory limit of each node that this one has met.
     met: BTreeMap<NodeId, (String, u64)>,
@@ -55,45 +49,36 @@ pub(crate) struct Known {
 }
 
 impl Peers {
+    pub fn new(
+        net: Arc<dyn Net>,
+        replica: Arc<Replica>,
+        listed: BTreeMap<String, String>,
+        memory_limit: u64,
+        patience: Duration,
+    ) -> Self {
+        Self { net, replica, listed, memory_limit, patience, state: Mutex::default() }
+    }
+
     pub fn profile(&self) -> Profile {
-        // A founder's seed becomes its snapshot a moment before its log has an entry. Were it seen with neither, the
-        // next restored node would found a second cluster. So the seed is read first, and a snapshot counts as formed.
-        let seed = self.snapshots.seed_digest();
-        Profile {
-            id: self.identity.id,
-            name: self.identity.name.clone(),
-            cluster: self.identity.cluster(),
-            is_formed: self.log.has_entries() || self.snapshots.current().is_some(),
-            listed: self.listed.keys().cloned().collect(),
-            seed,
-            memory_limit: self.memory_limit,
-            evidence: self.rollback.evidence(self.log.committed()),
-        }
+        self.replica.profile(self.listed.keys().cloned().collect(), self.memory_limit)
     }
 
     /// Takes in what another node says of itself. It fails if that shows this node to have lost entries.
     pub fn learn(&self, profile: &Profile) -> Result<(), String> {
-        self.known.lock().met.insert(profile.id, (profile.name.clone(), profile.memory_limit));
-        if profile.cluster.is_some() && profile.cluster == self.identity.cluster() {
-            let last = self.log.last().max(self.snapshots.current().and_then(|manifest| manifest.meta.last_log_id));
-            self.rollback.hear(&profile.name, &profile.evidence, self.identity.id, last);
-        }
-        match &*self.rollback.loss.borrow() {
-            Some(_) => Err(format!("{} has lost entries that it had acknowledged", self.identity.name)),
-            None => Ok(()),
-        }
+        self.state.lock().met.insert(profile.id, (profile.name.clone(), profile.memory_limit));
+        self.replica.check_against(profile)
     }
 
     /// A node that this one has met, at the address in its own settings.
     pub fn introduced(&self, id: NodeId) -> Option<Member> {
-        let name = self.known.lock().met.get(&id)?.0.clone();
+        let name = self.state.lock().met.get(&id)?.0.clone();
         Some(Member { address: self.listed.get(&name)?.clone(), name })
     }
 
     /// The smallest limit among this node and those of `members` that it has met.
     pub fn smallest_memory_limit(&self, members: impl Iterator<Item = NodeId>) -> u64 {
-        let known = self.known.lock();
-        members.filter_map(|id| Some(known.met.get(&id)?.1)).fold(self.memory_limit, u64::min)
+        let state = self.state.lock();
+        members.filter_map(|id| Some(state.met.get(&id)?.1)).fold(self.memory_limit, u64::min)
     }
 
     pub async fn greet(&self, address: &str, purpose: Purpose) -> io::Result<(Box<dyn Io>, Profile)> {
@@ -120,7 +105,7 @@ impl Peers {
             greeted = self.greet(listed, purpose).await;
         }
         let Member { name, address } = member;
-        let troubles = &mut self.known.lock().troubles;
+        let troubles = &mut self.state.lock().troubles;
         match &greeted {
             Ok(_) if troubles.remove(&id).is_some() => tracing::info!("{name} can be reached again"),
             Err(error) if troubles.insert(id, error.to_string()) != Some(error.to_string()) => {
@@ -131,8 +116,8 @@ impl Peers {
         greeted.map(|(io, _)| io)
     }
 
-    pub async fn link(&self, id: NodeId, member: &Member, lane: Lane) -> io::Result<Arc<Link<Response>>> {
-        let slot = self.known.lock().links.entry((id, lane)).or_default().clone();
+    pub async fn link(&self, id: NodeId, member: &Member, lane: Lane) -> io::Result<Arc<Link<PeerResponse>>> {
+        let slot = self.state.lock().links.entry((id, lane)).or_default().clone();
         // Callers that queue behind a dial to a silent node must not each wait for one of their own.
         let mut slot = timeout(self.patience, slot.lock()).await?;
         match slot.as_ref().filter(|link| !link.is_closed()) {
@@ -141,7 +126,13 @@ impl Peers {
         }
     }
 
-    pub async fn call(&self, id: NodeId, member: &Member, request: &Request, wait: Duration) -> io::Result<Response> {
+    pub async fn call(
+        &self,
+        id: NodeId,
+        member: &Member,
+        request: &PeerRequest,
+        wait: Duration,
+    ) -> io::Result<PeerResponse> {
         let link = self.link(id, member, Lane::Control).await?;
         let pending = link.call(request).map_err(io::Error::other)?;
         answer(&link, pending, wait).await
@@ -149,28 +140,28 @@ impl Peers {
 
     /// Notes that a node is busy with a snapshot, for this long from now.
     pub fn expect_silence(&self, id: NodeId, span: Duration) {
-        self.known.lock().installing.insert(id, Instant::now() + span);
+        self.state.lock().installing.insert(id, Instant::now() + span);
     }
 
     /// Such a node answers no heartbeat, and yet is about to need all the log since that snapshot.
     pub fn is_installing(&self, id: NodeId) -> bool {
-        self.known.lock().installing.get(&id).is_some_and(|until| Instant::now() < *until)
+        self.state.lock().installing.get(&id).is_some_and(|until| Instant::now() < *until)
     }
 
     /// Closes the links to all but these.
     pub fn forget_all_but(&self, is_member: impl Fn(NodeId) -> bool) {
-        let mut known = self.known.lock();
-        known.links.retain(|(id, _), _| is_member(*id));
-        known.troubles.retain(|id, _| is_member(*id));
-        known.installing.retain(|id, _| is_member(*id));
+        let mut state = self.state.lock();
+        state.links.retain(|(id, _), _| is_member(*id));
+        state.troubles.retain(|id, _| is_member(*id));
+        state.installing.retain(|id, _| is_member(*id));
     }
 }
 
 /// Waits for an answer. A link that gives none is closed, so that the next call dials afresh.
 pub(crate) async fn answer(
-    link: &Link<Response>,
-    pending: oneshot::Receiver<Response>,
+    link: &Link<PeerResponse>,
+    pending: oneshot::Receiver<PeerResponse>,
     wait: Duration,
-) -> io::Result<Response> {
+) -> io::Result<PeerResponse> {
     timeout(wait, pending).await.inspect_err(|_| link.close())?.map_err(|_| io::Error::other("the link was closed"))
 }

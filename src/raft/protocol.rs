@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse};
-use openraft::raft::{VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rollback::Evidence;
-use super::{ClusterId, Member, NodeId, Types};
+use super::types::{ClusterId, Member, NodeId, Types};
 use crate::record::{Command, Outcome};
 use crate::wire::Io;
 use crate::wire::codec::invalid;
@@ -38,7 +39,7 @@ pub(crate) struct Profile {
     /// The names in its `members` setting.
     pub listed: Vec<String>,
     /// The digest of the backup that it was restored from.
-    pub seed: Option<[u8; 32]>,
+    pub restored: Option<[u8; 32]>,
     pub memory_limit: u64,
     pub evidence: Evidence,
 }
@@ -55,7 +56,7 @@ pub(crate) enum Purpose {
     Probe,
     /// Asks for a place in the other's cluster, at this address.
     Join(String),
-    /// A link of [`Request`]s, for this incarnation only.
+    /// A link of [`PeerRequest`]s, for this incarnation only.
     Link(NodeId),
     /// A vote, then an archive in chunks that end with an empty one. The answer is a vote.
     Snapshot(NodeId),
@@ -65,30 +66,30 @@ pub(crate) enum Purpose {
 pub(crate) type Welcome = Result<Profile, String>;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum PeerRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
     /// Commands for the leader to commit.
     Forward(Vec<Command>),
-    Order(Order),
+    Admin(AdminRequest),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Response {
+pub(crate) enum PeerResponse {
     Append(StreamAppendResult<Types>),
     Vote(VoteResponse<Types>),
     TransferLeader(TransferLeaderResponse<Types>),
     Forward(Vec<Outcome>),
-    Order(Result<Overview, Declined>),
+    Admin(Result<Overview, Declined>),
     /// The node doesn't lead, or is stopping. A command may still commit.
     Failed,
 }
 
 /// What only the leader can do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum AdminRequest {
     Describe,
     /// A member has a new incarnation or a new address.
     Join(NodeId, Member),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{LogId, NodeId};
+use super::types::{LogId, NodeId};
 
 /// What one node knows that the logs must hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

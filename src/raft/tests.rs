@@ -6,11 +6,11 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
-use super::Types;
 use super::log::{Expected, Log};
 use super::machine::Machine;
 use super::snapshot::Snapshots;
-use crate::embedded::DataDir;
+use super::types::Types;
+use crate::disk::DataDir;
 
 struct OnDisk;
 

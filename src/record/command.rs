@@ -5,7 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallerTag, Fingerprint, Hashing, KeyId, Millis, Nonce, SchemeAction, StoredResponse, Time, Token};
+use super::ids::{CallerTag, Fingerprint, KeyId, Nonce, Token};
+use super::response::StoredResponse;
+use super::scheme::{Hashing, SchemeAction};
+use super::time::{Millis, Time};
 
 /// What happens to a key whose lease ran out before its result came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -90,7 +93,7 @@ pub(crate) enum Action {
         lease: Option<Millis>,
     },
     /// Ends the lease now, with the outcome unknown.
-    Hold {
+    GiveUp {
         token: Token,
     },
     /// Undoes a claim that never ran. The nonce is a holder's, or that of one ask whose answer nobody got.

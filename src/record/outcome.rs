@@ -1,10 +1,13 @@
-//! What a command is answered with.
+//! What the rule answers a command with. Every replica gives the same answer.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Differs, Fence, IdempotencyId, Millis, Nonce, SchemeList, StoredResponse, Time, Token};
+use super::ids::{Differs, Fence, IdempotencyId, Nonce, Token};
+use super::response::StoredResponse;
+use super::scheme::SchemeList;
+use super::time::{Millis, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Outcome {
@@ -43,10 +46,6 @@ pub(crate) enum Refusal {
     ClaimLost,
     Full,
     Quota,
-    // The rest come from one node, never from the rule.
-    Unavailable,
-    Overloaded,
-    Stopped,
 }
 
 impl From<Refusal> for Outcome {

@@ -1,9 +1,12 @@
 //! The rule: `(record, command, totals, now) → (record, outcome)`.
 
-use super::{
-    Action, Ask, Command, Fence, Finished, Grant, Holding, Millis, Nonce, OnUnknown, Open, Outcome, Record, Refusal,
-    RuleVersion, Space, StoredResponse, Time, Token,
-};
+use super::command::{Action, Ask, Command, OnUnknown, RuleVersion};
+use super::ids::{Fence, Nonce, Token};
+use super::outcome::{Grant, Outcome, Refusal};
+use super::response::StoredResponse;
+use super::space::Space;
+use super::state::{Finished, Holding, Open, Record};
+use super::time::{Millis, Time};
 
 /// An ask's deadline is at most this far ahead, so a bar of this length outlasts every delayed copy of it.
 pub(crate) const ASK_WINDOW: Millis = Millis(10_000);
@@ -16,7 +19,7 @@ const SMALL_HEAD: usize = 1024;
 
 /// All that the rule knows beside the key's own record.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct World {
+pub(crate) struct RuleContext {
     pub now: Time,
     pub space: Space,
     /// The fence for a new grant.
@@ -26,9 +29,9 @@ pub(crate) struct World {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Change {
+pub(crate) enum RecordChange {
     None,
-    /// A new claim, which uses up [`World::fence`].
+    /// A new claim, which uses up [`RuleContext::fence`].
     Grant(Open),
     /// The claim stands, with other terms.
     Update(Open),
@@ -39,21 +42,21 @@ pub(crate) enum Change {
 
 #[derive(Debug)]
 pub(crate) struct Decision {
-    pub change: Change,
+    pub change: RecordChange,
     pub outcome: Outcome,
     /// To be barred from this key for [`ASK_WINDOW`].
     pub bar: Option<Nonce>,
 }
 
 fn answer(outcome: impl Into<Outcome>) -> Decision {
-    Decision { change: Change::None, outcome: outcome.into(), bar: None }
+    Decision { change: RecordChange::None, outcome: outcome.into(), bar: None }
 }
 
-fn done(change: Change) -> Decision {
+fn done(change: RecordChange) -> Decision {
     Decision { change, outcome: Outcome::Done, bar: None }
 }
 
-pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -> Decision {
+pub(crate) fn decide(record: Option<Record>, command: &Command, context: &RuleContext) -> Decision {
     // The first completion stands. Its repeat succeeds even if the key has just expired.
     if let Some(Record::Finished(finished)) = &record
         && let Action::Complete { token, .. } | Action::Settle { token, response: Some(_), .. } = &command.action
@@ -61,24 +64,24 @@ pub(crate) fn decide(record: Option<Record>, command: &Command, world: &World) -
     {
         return answer(Outcome::Done);
     }
-    let record = record.and_then(|record| record.at(world.now));
+    let record = record.and_then(|record| record.at(context.now));
     let decided = match &command.action {
-        Action::Claim(ask) => claim(record, ask, world),
-        Action::Complete { token, response } => complete(record, *token, response, world),
-        Action::Release { token } | Action::ReleaseFailed { token } => release(record, *token, world),
-        Action::Renew { token, lease } => renew(record, *token, *lease, world.now),
-        Action::Hold { token } => hold(record, *token, world.now),
+        Action::Claim(ask) => claim(record, ask, context),
+        Action::Complete { token, response } => complete(record, *token, response, context),
+        Action::Release { token } | Action::ReleaseFailed { token } => release(record, *token, context),
+        Action::Renew { token, lease } => renew(record, *token, *lease, context.now),
+        Action::GiveUp { token } => give_up(record, *token, context.now),
         Action::Withdraw { nonce } => Ok(Decision { bar: Some(*nonce), ..done(withdraw(record, *nonce)) }),
         Action::Settle { token, response, force } => match (&record, response) {
-            (Some(Record::Open(Open { claim: Some(claim), .. })), _) if !force && world.now < claim.lease_ends => {
-                Ok(in_flight(claim, world.now))
+            (Some(Record::Open(Open { claim: Some(claim), .. })), _) if !force && context.now < claim.lease_ends => {
+                Ok(in_flight(claim, context.now))
             }
             (_, Some(response)) => claimed_by(record, *token)
-                .map(|(open, _)| finish(&with_new_retention_if_over(open, world.now), *token, response, world)),
-            (_, None) => release(record, *token, world),
+                .map(|(open, _)| finish(&with_new_retention_if_over(open, context.now), *token, response, context)),
+            (_, None) => release(record, *token, context),
         },
         Action::Lookup => {
-            let status = record.map(|record| record.status(command.key, world.now));
+            let status = record.map(|record| record.status(command.key, context.now));
             Ok(answer(Outcome::Found(Box::new(status.unwrap_or_default()))))
         }
         Action::Schemes(_) => Ok(answer(Outcome::Done)),
@@ -90,8 +93,8 @@ fn in_flight(claim: &Holding, now: Time) -> Decision {
     answer(Outcome::InFlight { holder: claim.token.holder, lease_left: claim.lease_ends - now })
 }
 
-fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, Refusal> {
-    let now = world.now;
+fn claim(record: Option<Record>, ask: &Ask, context: &RuleContext) -> Result<Decision, Refusal> {
+    let now = context.now;
     let same_request = |known| ask.fingerprint.differs(known).map(Refusal::Reused).map_or(Ok(()), Err);
     let mut open = match record {
         Some(Record::Marker(_)) => return Err(Refusal::Expired),
@@ -104,8 +107,8 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
             open
         }
         None => {
-            world.space.admit(ask.caller)?;
-            first_use(ask, world)
+            context.space.admit(ask.caller)?;
+            first_use(ask, context)
         }
     };
     let hold = ask.terms.on_unknown == OnUnknown::Hold;
@@ -114,14 +117,14 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
         _ if is_repeat => {}
         Some(claim) if now < claim.lease_ends => return Ok(in_flight(claim, now)),
         // The route has been switched to `hold` since the claim was made.
-        Some(claim) if hold && !claim.hold && world.space.rule > RuleVersion::V1 => {
+        Some(claim) if hold && !claim.hold && context.space.rule > RuleVersion::V1 => {
             let held = Open { claim: Some(Holding { hold, ..claim.clone() }), ..open };
-            return Ok(Decision { change: Change::Update(held), ..answer(Refusal::Unknown) });
+            return Ok(Decision { change: RecordChange::Update(held), ..answer(Refusal::Unknown) });
         }
         Some(claim) if claim.hold || hold => return Err(Refusal::Unknown),
         _ => {}
     }
-    if world.barred {
+    if context.barred {
         return Err(Refusal::ClaimLost);
     }
     if ask.deadline < now {
@@ -133,7 +136,7 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
         lapsed => {
             open.takeovers = open.takeovers.saturating_add(lapsed.is_some().into());
             open.previous = lapsed.map(Box::new);
-            let token = Token { holder: ask.holder, fence: world.fence };
+            let token = Token { holder: ask.holder, fence: context.fence };
             Holding { token, asks: Vec::new(), lease: ask.terms.lease, lease_ends: now, given_up: false, hold }
         }
     };
@@ -144,21 +147,25 @@ fn claim(record: Option<Record>, ask: &Ask, world: &World) -> Result<Decision, R
     }
     let outcome = Outcome::Granted(Grant { token: claim.token, attempt: open.attempt(), lease: claim.lease });
     open.claim = Some(claim);
-    Ok(Decision { change: if is_repeat { Change::Update(open) } else { Change::Grant(open) }, outcome, bar: None })
+    Ok(Decision {
+        change: if is_repeat { RecordChange::Update(open) } else { RecordChange::Grant(open) },
+        outcome,
+        bar: None,
+    })
 }
 
-fn first_use(ask: &Ask, world: &World) -> Open {
+fn first_use(ask: &Ask, context: &RuleContext) -> Open {
     Open {
         caller: ask.caller,
         fingerprint: ask.fingerprint,
-        first_used: world.now,
-        expires: world.now + ask.terms.retention,
+        first_used: context.now,
+        expires: context.now + ask.terms.retention,
         remember: ask.terms.remember,
         takeovers: 0,
         claim: None,
         previous: None,
         scheme: ask.hashing.as_ref().map(|hashing| hashing.scheme),
-        in_reserve: world.space.rule > RuleVersion::V1 && world.space.is_in_reserve(),
+        in_reserve: context.space.rule > RuleVersion::V1 && context.space.is_in_reserve(),
     }
 }
 
@@ -178,36 +185,36 @@ fn complete(
     record: Option<Record>,
     token: Token,
     response: &StoredResponse,
-    world: &World,
+    context: &RuleContext,
 ) -> Result<Decision, Refusal> {
     let (open, claim) = claimed_by(record, token)?;
-    if world.space.rule == RuleVersion::V1 {
-        return Ok(finish(&open, token, response, world));
+    if context.space.rule == RuleVersion::V1 {
+        return Ok(finish(&open, token, response, context));
     }
     // These answers say that nothing was done, so to run the request again is safe.
     let is_dispensable = matches!(response.status(), 301 | 307 | 308 | 400 | 404 | 405 | 415);
-    if is_dispensable && open.scheme.is_some() && !claim.hold && world.space.has_enough_rejections() {
+    if is_dispensable && open.scheme.is_some() && !claim.hold && context.space.has_enough_rejections() {
         return Ok(released(open, token));
     }
-    Ok(finish(&with_new_retention_if_over(open, world.now), token, response, world))
+    Ok(finish(&with_new_retention_if_over(open, context.now), token, response, context))
 }
 
-fn finish(open: &Open, token: Token, response: &StoredResponse, world: &World) -> Decision {
+fn finish(open: &Open, token: Token, response: &StoredResponse, context: &RuleContext) -> Decision {
     let finished = Finished {
         caller: open.caller,
         fingerprint: open.fingerprint,
-        expires: open.expires.max(world.now),
+        expires: open.expires.max(context.now),
         remember: open.remember,
         attempt: open.attempt(),
         fence: token.fence,
     };
-    let fits = |response: &StoredResponse| world.space.fits(open, response.as_bytes().len());
+    let fits = |response: &StoredResponse| context.space.fits(open, response.as_bytes().len());
     if fits(response) {
-        return done(Change::Finish(finished, response.clone()));
+        return done(RecordChange::Finish(finished, response.clone()));
     }
     let head = response.without_body();
-    let keeps_head = world.space.rule == RuleVersion::V1 || head.as_bytes().len() <= SMALL_HEAD || fits(&head);
-    done(Change::Finish(finished, if keeps_head { head } else { head.outline() }))
+    let keeps_head = context.space.rule == RuleVersion::V1 || head.as_bytes().len() <= SMALL_HEAD || fits(&head);
+    done(RecordChange::Finish(finished, if keeps_head { head } else { head.outline() }))
 }
 
 /// A key that gets its result only after its retention gets another, or nobody could replay that result.
@@ -219,8 +226,8 @@ fn released(open: Open, token: Token) -> Decision {
     Decision { bar: Some(token.holder), ..done(vacate(Open { previous: None, ..open })) }
 }
 
-fn release(record: Option<Record>, token: Token, world: &World) -> Result<Decision, Refusal> {
-    let is_repeat = world.barred || record.is_none();
+fn release(record: Option<Record>, token: Token, context: &RuleContext) -> Result<Decision, Refusal> {
+    let is_repeat = context.barred || record.is_none();
     match claimed_by(record, token) {
         Ok((open, _)) => Ok(released(open, token)),
         Err(_) if is_repeat => Ok(answer(Outcome::Done)),
@@ -229,8 +236,8 @@ fn release(record: Option<Record>, token: Token, world: &World) -> Result<Decisi
 }
 
 /// A key that was ever taken over keeps its fingerprint, since an earlier attempt may have had an effect.
-fn vacate(open: Open) -> Change {
-    Change::Vacate((open.claim.is_some() || open.takeovers > 0).then_some(open))
+fn vacate(open: Open) -> RecordChange {
+    RecordChange::Vacate((open.claim.is_some() || open.takeovers > 0).then_some(open))
 }
 
 fn renew(record: Option<Record>, token: Token, lease: Option<Millis>, now: Time) -> Result<Decision, Refusal> {
@@ -239,25 +246,25 @@ fn renew(record: Option<Record>, token: Token, lease: Option<Millis>, now: Time)
         return Err(Refusal::ClaimLost);
     }
     claim.lease_ends = claim.lease_ends.max(now + lease.unwrap_or(claim.lease));
-    Ok(done(Change::Update(Open { claim: Some(claim), ..open })))
+    Ok(done(RecordChange::Update(Open { claim: Some(claim), ..open })))
 }
 
-fn hold(record: Option<Record>, token: Token, now: Time) -> Result<Decision, Refusal> {
+fn give_up(record: Option<Record>, token: Token, now: Time) -> Result<Decision, Refusal> {
     let (open, claim) = claimed_by(record, token)?;
     let claim = Holding { lease_ends: claim.lease_ends.min(now), given_up: true, ..claim };
-    Ok(Decision { bar: Some(token.holder), ..done(Change::Vacate(Some(Open { claim: Some(claim), ..open }))) })
+    Ok(Decision { bar: Some(token.holder), ..done(RecordChange::Vacate(Some(Open { claim: Some(claim), ..open }))) })
 }
 
-fn withdraw(record: Option<Record>, nonce: Nonce) -> Change {
-    let Some(Record::Open(mut open)) = record else { return Change::None };
-    let Some(claim) = &mut open.claim else { return Change::None };
+fn withdraw(record: Option<Record>, nonce: Nonce) -> RecordChange {
+    let Some(Record::Open(mut open)) = record else { return RecordChange::None };
+    let Some(claim) = &mut open.claim else { return RecordChange::None };
     if claim.token.holder != nonce {
         if !claim.asks.contains(&nonce) {
-            return Change::None;
+            return RecordChange::None;
         }
         claim.asks.retain(|ask| *ask != nonce);
         if !claim.asks.is_empty() {
-            return Change::Update(open);
+            return RecordChange::Update(open);
         }
     }
     open.claim = open.previous.take().map(|previous| *previous);

@@ -11,7 +11,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Ask, Fingerprint, KeyId, Millis, Record, Time};
+use super::ids::{Fingerprint, KeyId};
+use super::time::{Millis, Time};
 
 /// The most schemes that a cluster lists at once.
 const MAX_SCHEMES: usize = 256;
@@ -19,14 +20,14 @@ const MAX_SCHEMES: usize = 256;
 const UNUSED_FOR: Millis = Millis(60_000);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Scheme {
+pub(crate) struct StoredScheme {
     /// Names the gateways or layers that serve one API. Only their schemes concern each other.
     pub group: String,
     /// The settings, as JSON.
     pub settings: String,
 }
 
-impl Scheme {
+impl StoredScheme {
     pub fn id(&self) -> SchemeId {
         let hash = Sha256::new().chain_update(&self.group).chain_update([0]).chain_update(&self.settings).finalize();
         SchemeId(u64::from_le_bytes(*hash.first_chunk().expect("32 bytes")))
@@ -83,7 +84,7 @@ pub(crate) enum SchemeAction {
     List,
     /// With `made_unrecorded`, the keys of [`SchemeId::UNRECORDED`] may have been made under this scheme.
     Register {
-        scheme: Box<Scheme>,
+        scheme: Box<StoredScheme>,
         made_unrecorded: bool,
     },
     Retire(SchemeId),
@@ -98,7 +99,7 @@ pub(crate) struct SchemeList {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SchemeStatus {
     pub id: SchemeId,
-    pub scheme: Scheme,
+    pub scheme: StoredScheme,
     /// How many of its keys have no result yet.
     pub unfinished: u64,
     /// The time until the last of its other keys is forgotten.
@@ -114,8 +115,8 @@ impl SchemeStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Listing {
-    scheme: Scheme,
+struct SchemeEntry {
+    scheme: StoredScheme,
     unfinished: u64,
     keys_until: Time,
     made_unrecorded: bool,
@@ -125,7 +126,7 @@ struct Listing {
 
 /// The schemes that a cluster lists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Schemes(BTreeMap<SchemeId, Listing>);
+pub(crate) struct Schemes(BTreeMap<SchemeId, SchemeEntry>);
 
 impl Schemes {
     pub fn version(&self) -> ListVersion {
@@ -133,19 +134,19 @@ impl Schemes {
     }
 
     pub fn list(&self, now: Time) -> SchemeList {
-        let status = |(id, listing): (&SchemeId, &Listing)| {
-            let (unfinished, until) = self.keys_of(listing);
-            let idle = listing.claimed.map(|claimed| now - claimed);
-            SchemeStatus { id: *id, scheme: listing.scheme.clone(), unfinished, keys_left: until - now, idle }
+        let status = |(id, entry): (&SchemeId, &SchemeEntry)| {
+            let (unfinished, until) = self.keys_of(entry);
+            let idle = entry.claimed.map(|claimed| now - claimed);
+            SchemeStatus { id: *id, scheme: entry.scheme.clone(), unfinished, keys_left: until - now, idle }
         };
         SchemeList { version: self.version(), schemes: self.0.iter().map(status).collect() }
     }
 
     /// How many keys of the scheme are unfinished, and when the last of the others is forgotten.
-    fn keys_of(&self, listing: &Listing) -> (u64, Time) {
-        match self.0.get(&SchemeId::UNRECORDED).filter(|_| listing.made_unrecorded) {
-            Some(old) => (listing.unfinished + old.unfinished, listing.keys_until.max(old.keys_until)),
-            None => (listing.unfinished, listing.keys_until),
+    fn keys_of(&self, entry: &SchemeEntry) -> (u64, Time) {
+        match self.0.get(&SchemeId::UNRECORDED).filter(|_| entry.made_unrecorded) {
+            Some(old) => (entry.unfinished + old.unfinished, entry.keys_until.max(old.keys_until)),
+            None => (entry.unfinished, entry.keys_until),
         }
     }
 
@@ -154,10 +155,11 @@ impl Schemes {
         match action {
             SchemeAction::Register { scheme, made_unrecorded } if self.0.len() < MAX_SCHEMES => {
                 let id = scheme.id();
-                let new = || Listing { scheme: *scheme.clone(), unfinished: unfinished(id), ..Listing::default() };
-                let listing = self.0.entry(id).or_insert_with(new);
-                listing.registered = now;
-                listing.made_unrecorded |= made_unrecorded;
+                let new =
+                    || SchemeEntry { scheme: *scheme.clone(), unfinished: unfinished(id), ..SchemeEntry::default() };
+                let entry = self.0.entry(id).or_insert_with(new);
+                entry.registered = now;
+                entry.made_unrecorded |= made_unrecorded;
             }
             SchemeAction::Retire(id) => drop(self.0.remove(id)),
             SchemeAction::List | SchemeAction::Register { .. } => {}
@@ -165,68 +167,38 @@ impl Schemes {
     }
 
     pub fn add_unrecorded(&mut self, unfinished: u64, keys_until: Time) {
-        self.0.insert(SchemeId::UNRECORDED, Listing { unfinished, keys_until, ..Listing::default() });
+        self.0.insert(SchemeId::UNRECORDED, SchemeEntry { unfinished, keys_until, ..SchemeEntry::default() });
     }
 
     /// Notes a claim, and says whether it was made in knowledge of every scheme.
     pub fn accept(&mut self, hashing: &Hashing, now: Time) -> bool {
         let is_current = hashing.list == self.version();
-        self.0.get_mut(&hashing.scheme).map(|listing| listing.claimed = Some(now)).is_some() && is_current
+        self.0.get_mut(&hashing.scheme).map(|entry| entry.claimed = Some(now)).is_some() && is_current
     }
 
     pub fn key_opened(&mut self, scheme: Option<SchemeId>) {
-        if let Some(listing) = scheme.and_then(|id| self.0.get_mut(&id)) {
-            listing.unfinished += 1;
+        if let Some(entry) = scheme.and_then(|id| self.0.get_mut(&id)) {
+            entry.unfinished += 1;
         }
     }
 
     /// An unfinished key is gone, and has left a result or a marker until this time.
     pub fn key_closed(&mut self, scheme: Option<SchemeId>, remembered_until: Time) {
-        if let Some(listing) = scheme.and_then(|id| self.0.get_mut(&id)) {
-            listing.unfinished = listing.unfinished.saturating_sub(1);
-            listing.keys_until = listing.keys_until.max(remembered_until);
+        if let Some(entry) = scheme.and_then(|id| self.0.get_mut(&id)) {
+            entry.unfinished = entry.unfinished.saturating_sub(1);
+            entry.keys_until = entry.keys_until.max(remembered_until);
         }
     }
 
     /// Drops a scheme, if there is one that no key needs.
     pub fn sweep(&mut self, now: Time) {
-        let is_unused = |listing: &Listing| {
-            let (unfinished, until) = self.keys_of(listing);
-            let last_used = listing.registered.max(listing.claimed.unwrap_or_default());
+        let is_unused = |entry: &SchemeEntry| {
+            let (unfinished, until) = self.keys_of(entry);
+            let last_used = entry.registered.max(entry.claimed.unwrap_or_default());
             unfinished == 0 && until.max(last_used + UNUSED_FOR) <= now
         };
-        if let Some(id) = self.0.iter().find_map(|(id, listing)| is_unused(listing).then_some(*id)) {
+        if let Some(id) = self.0.iter().find_map(|(id, entry)| is_unused(entry).then_some(*id)) {
             self.0.remove(&id);
         }
     }
-}
-
-/// The alias that the claim must be made under, if its request is known by that rather than by its own hashes.
-///
-/// `record` gives a key's record as it counts now.
-pub(crate) fn choose_alias(
-    key: KeyId,
-    ask: &Ask,
-    aliases: &[Alias],
-    record: impl Fn(KeyId) -> Option<Record>,
-) -> Option<usize> {
-    #[derive(PartialEq, Eq, PartialOrd, Ord)]
-    enum Known {
-        ThisRequest,
-        ThisKey,
-        /// It was released after a run that may have had an effect, so the next must have the same id.
-        AsFailed,
-    }
-
-    let known = |alias: &Alias| match record(alias.key) {
-        Some(record) if record.fingerprint() == Some(alias.fingerprint) => Some(Known::ThisRequest),
-        Some(_) => Some(Known::ThisKey),
-        None => record(alias.key.of_failure(&alias.fingerprint)).map(|_| Known::AsFailed),
-    };
-    let own = known(&Alias { key, fingerprint: ask.fingerprint });
-    // Another scheme may take two people for one, so a record under the caller's own key comes before any other's.
-    let has_own_record = own.as_ref().is_some_and(|own| *own < Known::AsFailed);
-    let candidates = aliases.iter().enumerate().filter(|(_, alias)| alias.key == key || !has_own_record);
-    let (best, at) = candidates.filter_map(|(at, alias)| Some((known(alias)?, at))).min()?;
-    own.is_none_or(|own| best < own).then_some(at)
 }

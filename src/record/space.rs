@@ -1,6 +1,9 @@
 //! Who may use how much of the store. Sizes are fixed charges, so that every replica counts alike.
 
-use super::{CallerTag, Open, Refusal, RuleVersion};
+use super::command::RuleVersion;
+use super::ids::CallerTag;
+use super::outcome::Refusal;
+use super::state::Open;
 
 /// The store's totals, as one command sees them.
 #[derive(Clone, Copy, Debug)]

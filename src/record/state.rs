@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    CallerTag, Fence, Fingerprint, IdempotencyId, KeyId, KeyState, KeyStatus, Millis, Nonce, SchemeId, Time, Token,
-};
+use super::ids::{CallerTag, Fence, Fingerprint, IdempotencyId, KeyId, Nonce, Token};
+use super::outcome::{KeyState, KeyStatus};
+use super::scheme::SchemeId;
+use super::time::{Millis, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Record {

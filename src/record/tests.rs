@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::*;
+use super::ids::{Caller, CallerTag, Differs, Fingerprint, InvalidKey, Key};
+use super::response::{InvalidResponse, StoredResponse};
 use crate::wire::codec;
 
 #[test]

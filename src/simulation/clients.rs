@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::cluster::{Cluster, Node};
-use super::history::{Call, Seen};
+use super::cluster::{Cluster, RunningNode};
+use super::history::{ClientCall, Seen};
 use super::journal::{self, Effect, now, pass};
-use super::{PATIENCE, chance, planted};
+use super::plan::PATIENCE;
+use super::{chance, planted};
 use crate::record::{
     Action, Command, Fingerprint, Grant, Key, KeyState, Nonce, OnUnknown, Outcome, Refusal, StoredResponse, Token,
 };
-use crate::store::{ClaimOptions, ClaimRequest, Request};
+use crate::store::{ClaimOptions, ClaimRequest, StoreRequest};
 
 pub(super) const HOUR: u64 = 3_600_000;
 
@@ -28,7 +29,7 @@ pub(super) struct Clients {
 }
 
 pub(super) struct Story {
-    pub calls: Vec<Call>,
+    pub calls: Vec<ClientCall>,
     /// The key can't expire before this. What is seen later is left out.
     horizon: u64,
 }
@@ -37,12 +38,12 @@ pub(super) fn key(number: u64) -> Key {
     Key::new("simulation", &number.to_string()).expect("digits make a key")
 }
 
-pub(super) fn claim(number: u64, holder: u64, lease: u64, retention: u64, wait: u64) -> Request {
+pub(super) fn claim(number: u64, holder: u64, lease: u64, retention: u64, wait: u64) -> StoreRequest {
     let [lease, retention, wait] = [lease, retention, wait].map(Duration::from_millis);
     let on_unknown = if holds(number) { OnUnknown::Hold } else { OnUnknown::Rerun };
     let options =
         ClaimOptions { lease: Some(lease), retention: Some(retention), on_unknown, wait, ..ClaimOptions::default() };
-    Request::Claim(
+    StoreRequest::Claim(
         ClaimRequest::new(key(number), Fingerprint::of("pay"), Nonce(holder), &options).expect("sound terms"),
     )
 }
@@ -70,7 +71,7 @@ impl Clients {
             let number = newest.saturating_sub(chance::pick(&[0, 0, 0, 1, 1, 2, 3, 6]));
             if chance::one_in(8) {
                 self.look_up(number).await;
-            } else if let Outcome::Granted(grant) = self.claim(number, None).await {
+            } else if let Some(Outcome::Granted(grant)) = self.claim(number, None).await {
                 self.run(number, grant).await;
             }
         }
@@ -81,20 +82,20 @@ impl Clients {
         let end = now() + PATIENCE;
         while now() < end {
             match self.claim(number, None).await {
-                Outcome::Granted(grant) => {
+                Some(Outcome::Granted(grant)) => {
                     self.complete(number, grant.token).await;
                     // It may be forgotten again before it can be replayed.
                     if now() >= self.keys.borrow()[&number].horizon {
                         return true;
                     }
                 }
-                Outcome::Replay(_) => {
+                Some(Outcome::Replay(_)) => {
                     for node in self.cluster.nodes() {
                         self.claim(number, Some(node)).await;
                     }
                     return true;
                 }
-                Outcome::Refused(Refusal::Expired | Refusal::Full | Refusal::Quota) => return true,
+                Some(Outcome::Refused(Refusal::Expired | Refusal::Full | Refusal::Quota)) => return true,
                 _ => pass(200).await,
             }
         }
@@ -102,18 +103,15 @@ impl Clients {
     }
 
     /// One try, through this node or any that is up. `None` if the command may or may not commit.
-    pub async fn send(&self, request: &Request, node: Option<Node>) -> Option<Outcome> {
+    pub async fn send(&self, request: &StoreRequest, node: Option<RunningNode>) -> Option<Outcome> {
         let node = node.or_else(|| self.cluster.any_node())?;
-        let outcome = node.process.host(Box::pin(planted::call(self.cluster.plan.bug, &node.core, request))).await?;
-        let is_open =
-            matches!(outcome, Outcome::Refused(Refusal::Unavailable | Refusal::Overloaded | Refusal::Stopped));
-        self.answers.update(|answers| answers + u64::from(!is_open));
-        (!is_open).then_some(outcome)
+        let answer = node.process.host(Box::pin(planted::call(self.cluster.plan.bug, &node.core, request))).await?;
+        answer.ok().inspect(|_| self.answers.update(|answers| answers + 1))
     }
 
     /// Tries until there is an answer, as a holder does with its result.
     pub async fn command(&self, number: u64, action: Action) -> Option<Outcome> {
-        let (request, end) = (Request::Command(Command { key: key(number).id, action }), now() + PATIENCE);
+        let (request, end) = (StoreRequest::Command(Command { key: key(number).id, action }), now() + PATIENCE);
         while now() < end {
             match self.send(&request, None).await {
                 None => pass(50).await,
@@ -123,7 +121,7 @@ impl Clients {
         None
     }
 
-    async fn claim(&self, number: u64, node: Option<Node>) -> Outcome {
+    async fn claim(&self, number: u64, node: Option<RunningNode>) -> Option<Outcome> {
         let (holder, lease) = (chance::number(), chance::pick(&[150, 400, 1000]));
         let request = claim(
             number,
@@ -171,9 +169,9 @@ impl Clients {
             if outcome == Refusal::Unknown.into() && chance::one_in(2) {
                 self.settle(number).await;
             }
-            return outcome;
+            return Some(outcome);
         }
-        Refusal::Unavailable.into()
+        None
     }
 
     /// Releases a held key, as an operator would.
@@ -196,7 +194,7 @@ impl Clients {
         }
         match chance::within(1..=10) {
             1 => {}
-            2 => self.act(number, token, Action::Hold { token }, Seen::GaveUp { fence }).await,
+            2 => self.act(number, token, Action::GiveUp { token }, Seen::GaveUp { fence }).await,
             3..=5 => self.act(number, token, Action::Release { token }, Seen::Released { fence }).await,
             _ => self.complete(number, token).await,
         }
@@ -226,13 +224,13 @@ impl Clients {
                 Seen::Renewed { .. } => return,
                 ending => ending,
             };
-            self.write(number, Call { began, ended: i64::MAX, at: now(), seen });
+            self.write(number, ClientCall { began, ended: i64::MAX, at: now(), seen });
         }
     }
 
     async fn look_up(&self, number: u64) {
         let began = self.begin(number);
-        let request = Request::Command(Command { key: key(number).id, action: Action::Lookup });
+        let request = StoreRequest::Command(Command { key: key(number).id, action: Action::Lookup });
         let Some(Outcome::Found(status)) = self.send(&request, None).await else { return };
         let seen = match (status.state, status.fence) {
             (KeyState::Absent, None) => Seen::FoundAbsent,
@@ -273,7 +271,7 @@ impl Clients {
 
     /// Says whether the answer came before the key's horizon, and so counts.
     fn end(&self, number: u64, began: i64, seen: Seen, outcome: &dyn std::fmt::Debug) -> bool {
-        let call = Call { began, ended: self.tick(), at: now(), seen };
+        let call = ClientCall { began, ended: self.tick(), at: now(), seen };
         match seen {
             Seen::Wrong => journal::note(format_args!("key {number}: {outcome:?}")),
             _ => journal::note(format_args!("key {number}: {seen:?}")),
@@ -285,7 +283,7 @@ impl Clients {
         counts
     }
 
-    fn write(&self, number: u64, call: Call) {
+    fn write(&self, number: u64, call: ClientCall) {
         self.keys.borrow_mut().entry(number).and_modify(|story| story.calls.push(call));
     }
 }

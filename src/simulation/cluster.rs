@@ -8,25 +8,26 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::task::{LocalSet, spawn_local};
 
+use super::chance;
 use super::disk::{Disk, Handle};
 use super::journal::{self, Check, Effect};
-use super::net::{Network, Port};
+use super::net::{Port, SimulatedNet};
+use super::plan::Plan;
 use super::planted::Bug;
 use super::process::Process;
-use super::{Plan, chance};
-use crate::node::{Core, Host, Settings};
+use crate::node::{Core, Host, NodeSettings};
 use crate::raft::NodeId;
 use crate::record::{Millis, Terms};
 
 pub(super) struct Cluster {
     pub plan: Plan,
-    pub network: Arc<Mutex<Network>>,
+    pub network: Arc<Mutex<SimulatedNet>>,
     /// The members, as the operator means them to be.
-    machines: RefCell<Vec<Rc<Machine>>>,
+    machines: RefCell<Vec<Rc<Server>>>,
     ever_added: Cell<usize>,
 }
 
-pub(super) struct Machine {
+pub(super) struct Server {
     pub name: String,
     pub disk: Arc<Mutex<Disk>>,
     process: RefCell<Arc<Process>>,
@@ -38,19 +39,19 @@ pub(super) struct Machine {
 
 /// A node that is running.
 #[derive(Clone)]
-pub(super) struct Node {
+pub(super) struct RunningNode {
     pub process: Arc<Process>,
     pub core: Arc<Core>,
 }
 
-impl Machine {
+impl Server {
     pub fn process(&self) -> Arc<Process> {
         self.process.borrow().clone()
     }
 
-    pub fn node(&self) -> Option<Node> {
+    pub fn node(&self) -> Option<RunningNode> {
         let process = Some(self.process()).filter(|process| !process.is_dead())?;
-        Some(Node { process, core: self.core.borrow().clone()? })
+        Some(RunningNode { process, core: self.core.borrow().clone()? })
     }
 
     /// Ends its process, and keeps it down for this long. The page cache lives on.
@@ -72,12 +73,12 @@ impl Cluster {
         cluster
     }
 
-    pub fn add_machine(self: &Rc<Self>) -> Rc<Machine> {
+    pub fn add_machine(self: &Rc<Self>) -> Rc<Server> {
         self.ever_added.update(|count| count + 1);
         let name = format!("n{}", self.ever_added.get());
         let mut disk = Disk::default();
         (disk.is_slow, disk.syncs_late) = (self.plan.has_slow_disks, self.plan.bug == Some(Bug::AckBeforeSync));
-        let machine = Rc::new(Machine {
+        let machine = Rc::new(Server {
             disk: Arc::new(disk.into()),
             process: Process::new(&name).into(),
             core: None.into(),
@@ -91,23 +92,23 @@ impl Cluster {
     }
 
     /// Takes it off the operator's list. It runs on until it is killed.
-    pub fn strike(&self, machine: &Machine) {
+    pub fn unlist(&self, machine: &Server) {
         self.machines.borrow_mut().retain(|other| other.name != machine.name);
     }
 
-    pub fn machines(&self) -> Vec<Rc<Machine>> {
+    pub fn machines(&self) -> Vec<Rc<Server>> {
         self.machines.borrow().clone()
     }
 
-    pub fn nodes(&self) -> Vec<Node> {
+    pub fn nodes(&self) -> Vec<RunningNode> {
         self.machines.borrow().iter().filter_map(|machine| machine.node()).collect()
     }
 
-    pub fn any_node(&self) -> Option<Node> {
+    pub fn any_node(&self) -> Option<RunningNode> {
         Some(self.nodes()).filter(|nodes| !nodes.is_empty()).map(|nodes| chance::pick(&nodes))
     }
 
-    pub fn leader(&self) -> Option<Rc<Machine>> {
+    pub fn leader(&self) -> Option<Rc<Server>> {
         self.machines().into_iter().find(|machine| machine.node().is_some_and(|node| node.core.overview().is_ok()))
     }
 
@@ -115,7 +116,7 @@ impl Cluster {
     pub fn is_whole(&self) -> bool {
         let nodes = self.nodes();
         let ids = [nodes.iter().map(|node| node.core.id()).collect::<BTreeSet<_>>()];
-        let agrees = |node: &Node| {
+        let agrees = |node: &RunningNode| {
             node.core.inspect(|raft| {
                 let members = &raft.membership_config;
                 *members.log_id() <= raft.last_applied && *members.membership().get_joint_config() == ids
@@ -124,7 +125,7 @@ impl Cluster {
         nodes.len() == self.machines.borrow().len() && self.leader().is_some() && nodes.iter().all(agrees)
     }
 
-    pub fn wipe(&self, machine: &Machine, millis: u64) {
+    pub fn wipe(&self, machine: &Server, millis: u64) {
         journal::note(format_args!("{} is wiped", machine.name));
         journal::count(Effect::Wipe);
         machine.kill(millis);
@@ -137,14 +138,14 @@ impl Cluster {
 
     /// Each node's view, for the message of a failure.
     pub fn describe(&self) -> String {
-        let describe = |machine: Rc<Machine>| match machine.node() {
+        let describe = |machine: Rc<Server>| match machine.node() {
             Some(node) => format!("\n  {} {}", machine.name, node.core.inspect(ToString::to_string)),
             None => format!("\n  {} is down", machine.name),
         };
         self.machines().into_iter().map(describe).collect()
     }
 
-    async fn supervise(self: Rc<Self>, machine: Rc<Machine>) {
+    async fn supervise(self: Rc<Self>, machine: Rc<Server>) {
         loop {
             journal::pass(chance::within(1..=100)).await;
             if machine.down_until.get() == u64::MAX {
@@ -167,8 +168,8 @@ impl Cluster {
         }
     }
 
-    /// One life of a node, as `Node` runs it. Returns the cause if it stops by itself.
-    async fn live(&self, machine: &Machine) -> Option<String> {
+    /// One life of a node, as `RunningNode` runs it. Returns the cause if it stops by itself.
+    async fn live(&self, machine: &Server) -> Option<String> {
         let process = machine.process();
         let host = Host {
             folder: Handle::root(machine.disk.clone(), process.clone()),
@@ -177,12 +178,12 @@ impl Cluster {
         };
         let machines = self.machines();
         let names = machines.iter().map(|it| &it.name);
-        let settings = Settings {
+        let settings = NodeSettings {
             name: machine.name.clone(),
             members: names.chain([&machine.name]).map(|name| (name.clone(), name.clone())).collect(),
             terms: Terms { remember: Millis(chance::pick(&[0, 100, 2000])), ..Terms::default() },
             memory_limit: self.plan.memory_limit,
-            heartbeat: Settings::HEARTBEAT,
+            heartbeat: NodeSettings::HEARTBEAT,
             snapshot_bytes: self.plan.snapshot_bytes,
         };
         let core = match Core::start(host, settings).await {
@@ -200,7 +201,7 @@ impl Cluster {
         failure
     }
 
-    fn judge(&self, machine: &Machine, cause: &str) {
+    fn judge(&self, machine: &Server, cause: &str) {
         journal::note(format_args!("{} stops: {cause}", machine.name));
         let disk = machine.disk.lock();
         let is_damaged = disk.damaged.as_ref().is_some_and(|path| cause.contains(path));

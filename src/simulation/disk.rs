@@ -14,7 +14,7 @@ use super::chance;
 use super::journal::{self, Effect};
 use super::medium::{Medium, name_in};
 use super::process::Process;
-use crate::raft::host::{File, Folder};
+use crate::disk::{File, Folder};
 
 pub(super) const SLOW_SYNC: u64 = 25;
 const STACK_WORDS: usize = 1 << 16;

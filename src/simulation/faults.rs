@@ -2,49 +2,15 @@
 
 use std::rc::Rc;
 
-use super::cluster::{Cluster, Machine};
-use super::disk::{Blast, Fuse};
+use super::chance;
+use super::cluster::{Cluster, Server};
+use super::disk::{self, Blast};
 use super::journal::{self, Check, Effect, pass, until};
-use super::net::Route;
-use super::{PATIENCE, chance};
+use super::net::Direction;
+use super::plan::Fault::{self, *};
+use super::plan::PATIENCE;
 use crate::raft::Member;
-use crate::raft::protocol::Order;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fault {
-    Kill,
-    PowerCut,
-    Blackout,
-    /// A crash or a failed sync, at some step of the disk's work.
-    Fuse(Blast),
-    /// The same, as a node that was down catches up.
-    FuseInCatchUp,
-    /// A node whose disk is slower than its peers' loses power, and is back at once.
-    Blink,
-    Restart,
-    Pause,
-    PauseAll,
-    HandOver,
-    FullDisk,
-    SlowDisk,
-    Isolate,
-    OneWay,
-    /// Each route is cut, or not, by chance.
-    Shatter,
-    Delay,
-    Duplicate,
-    FlipBit,
-    CutLog,
-    Wipe,
-    /// The one follower that has the leader's latest entries is wiped, and the leader is cut off.
-    WipeWitness,
-    AddMember,
-    RemoveMember,
-    /// One of five nodes is down, and the leader reaches only one of the rest, until those have elected another.
-    PartialPartition,
-}
-
-use Fault::*;
+use crate::raft::protocol::AdminRequest;
 
 impl Fault {
     /// The cluster survives any number of these at once.
@@ -84,7 +50,7 @@ impl Fault {
         }
     }
 
-    pub async fn strike(self, cluster: &Rc<Cluster>) {
+    pub async fn unlist(self, cluster: &Rc<Cluster>) {
         // The longest outlasts a command's wait for a quorum.
         let millis = if chance::one_in(12) { 6000 } else { chance::pick(&[30, 200, 600, 1200]) };
         let (all, leader) = (cluster.machines(), cluster.leader());
@@ -129,7 +95,7 @@ impl Fault {
                 paused.iter().for_each(|process| process.resume());
             }
             HandOver => {
-                if order(cluster, Order::HandOver(chance::pick(&all).name.clone())).await {
+                if order(cluster, AdminRequest::HandOver(chance::pick(&all).name.clone())).await {
                     journal::count(Effect::HandOver);
                 }
             }
@@ -176,31 +142,32 @@ impl Fault {
             WipeWitness => wipe_witness(cluster, &leader.unwrap_or(victim)).await,
             AddMember => {
                 let name = cluster.add_machine().name.clone();
-                change_members(cluster, Order::Add(Member { address: name.clone(), name }), Effect::MemberAdded).await;
+                change_members(cluster, AdminRequest::Add(Member { address: name.clone(), name }), Effect::MemberAdded)
+                    .await;
             }
             RemoveMember => {
-                cluster.strike(&victim);
-                change_members(cluster, Order::Remove(victim.name.clone()), Effect::MemberRemoved).await;
+                cluster.unlist(&victim);
+                change_members(cluster, AdminRequest::Remove(victim.name.clone()), Effect::MemberRemoved).await;
                 victim.kill(u64::MAX);
             }
         }
     }
 }
 
-pub(super) fn routes(cluster: &Cluster, mut is_cut: impl FnMut(&str, &str) -> bool) -> Vec<Route> {
+pub(super) fn routes(cluster: &Cluster, mut is_cut: impl FnMut(&str, &str) -> bool) -> Vec<Direction> {
     let all = cluster.machines();
     let pairs = all.iter().flat_map(|from| all.iter().map(|to| (from.name.clone(), to.name.clone())));
     pairs.filter(|(from, to)| from != to && is_cut(from, to)).collect()
 }
 
-pub(super) async fn cut(cluster: &Cluster, routes: Vec<Route>, millis: u64) {
+pub(super) async fn cut(cluster: &Cluster, routes: Vec<Direction>, millis: u64) {
     cluster.network.lock().cut(&routes);
     pass(millis).await;
     cluster.network.lock().mend(&routes);
 }
 
-async fn burn_fuse(victim: &Machine, blast: Blast, most_changes: u64) {
-    let fuse = Fuse { changes_left: chance::within(0..=most_changes), spares_frames: chance::one_in(2), blast };
+async fn burn_fuse(victim: &Server, blast: Blast, most_changes: u64) {
+    let fuse = disk::Fuse { changes_left: chance::within(0..=most_changes), spares_frames: chance::one_in(2), blast };
     victim.disk.lock().fuse = Some(fuse);
     // Sometimes it goes off during start-up.
     if chance::one_in(5) {
@@ -217,7 +184,7 @@ async fn burn_fuse(victim: &Machine, blast: Blast, most_changes: u64) {
 }
 
 /// The node may come upon the damage as it runs, and reads every file when it starts again.
-async fn flip_bit(victim: &Machine) {
+async fn flip_bit(victim: &Server) {
     let damaged = victim.disk.lock().medium.flip_bit();
     journal::note(format_args!("a bit flips in {damaged:?}"));
     victim.disk.lock().damaged = damaged;
@@ -226,7 +193,7 @@ async fn flip_bit(victim: &Machine) {
     victim.kill(0);
 }
 
-async fn wipe_witness(cluster: &Cluster, leader: &Machine) {
+async fn wipe_witness(cluster: &Cluster, leader: &Server) {
     let followers: Vec<_> = cluster.machines().into_iter().filter(|it| it.name != leader.name).collect();
     let (behind, rest) = followers.split_at(followers.len() / 2);
     let is_behind = |name: &str| behind.iter().any(|it| it.name == name);
@@ -239,7 +206,7 @@ async fn wipe_witness(cluster: &Cluster, leader: &Machine) {
     cut(cluster, deposed, 1500).await;
 }
 
-async fn partition_in_part(cluster: &Cluster, leader: &Machine) {
+async fn partition_in_part(cluster: &Cluster, leader: &Server) {
     let followers: Vec<_> = cluster.machines().into_iter().filter(|it| it.name != leader.name).collect();
     let (absent, beyond) = (&followers[0].name, &followers[2..]);
     let is_cut =
@@ -256,15 +223,15 @@ async fn partition_in_part(cluster: &Cluster, leader: &Machine) {
     cluster.network.lock().mend(&routes);
 }
 
-async fn order(cluster: &Cluster, order: Order) -> bool {
+async fn order(cluster: &Cluster, order: AdminRequest) -> bool {
     let Some(node) = cluster.any_node() else { return false };
-    let result = node.process.host(node.core.order(order.clone())).await.map(|result| result.map(drop));
+    let result = node.process.host(node.core.ask_leader(order.clone())).await.map(|result| result.map(drop));
     journal::note(format_args!("{order:?} through {}: {result:?}", node.process.name));
     matches!(result, Some(Ok(())))
 }
 
 /// Gives the order again, as an operator would, until it has had its effect.
-async fn change_members(cluster: &Cluster, change: Order, effect: Effect) {
+async fn change_members(cluster: &Cluster, change: AdminRequest, effect: Effect) {
     let end = journal::now() + PATIENCE;
     while journal::now() < end {
         let is_accepted = order(cluster, change.clone()).await;

@@ -57,7 +57,7 @@ pub(super) enum Seen {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Call {
+pub(super) struct ClientCall {
     /// Places in the order of all that happened, since many things happen in one millisecond.
     pub began: i64,
     pub ended: i64,
@@ -67,7 +67,7 @@ pub(super) struct Call {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Key {
+pub(super) enum ModelKey {
     Free,
     Held { fence: u64, holder: u64, safe_until: u64 },
     Finished { fence: u64 },
@@ -77,41 +77,44 @@ pub(super) enum Key {
 struct OneKey;
 
 impl Model for OneKey {
-    type State = Key;
-    type Op = Call;
+    type State = ModelKey;
+    type Op = ClientCall;
     type Metadata = ();
 
-    fn init() -> Key {
-        Key::Free
+    fn init() -> ModelKey {
+        ModelKey::Free
     }
 
-    fn step(&key: &Key, call: &Call) -> (bool, Key) {
+    fn step(&key: &ModelKey, call: &ClientCall) -> (bool, ModelKey) {
         let (held, is_open) = match key {
-            Key::Free => (None, true),
-            Key::Held { fence, safe_until, .. } => (Some(fence), safe_until <= call.at),
-            Key::Finished { .. } => (None, false),
+            ModelKey::Free => (None, true),
+            ModelKey::Held { fence, safe_until, .. } => (Some(fence), safe_until <= call.at),
+            ModelKey::Finished { .. } => (None, false),
         };
         let with_lease = |ends: &dyn Fn(u64) -> u64| match key {
-            Key::Held { fence, holder, safe_until } => Key::Held { fence, holder, safe_until: ends(safe_until) },
+            ModelKey::Held { fence, holder, safe_until } => {
+                ModelKey::Held { fence, holder, safe_until: ends(safe_until) }
+            }
             other => other,
         };
         match call.seen {
-            Seen::Granted { fence, holder, safe_until, holds } => {
-                (is_open && held < Some(fence) && !(holds && held.is_some()), Key::Held { fence, holder, safe_until })
-            }
+            Seen::Granted { fence, holder, safe_until, holds } => (
+                is_open && held < Some(fence) && !(holds && held.is_some()),
+                ModelKey::Held { fence, holder, safe_until },
+            ),
             Seen::InFlight { holder, safe_until } => {
-                let is_known = matches!(key, Key::Held { holder: known, .. } if known == holder);
+                let is_known = matches!(key, ModelKey::Held { holder: known, .. } if known == holder);
                 (is_known || (is_open && safe_until <= call.at), key)
             }
             Seen::Completed { fence } | Seen::MayComplete { fence } if held == Some(fence) => {
-                (true, Key::Finished { fence })
+                (true, ModelKey::Finished { fence })
             }
-            Seen::Replayed { fence } | Seen::Completed { fence } => (key == Key::Finished { fence }, key),
-            Seen::Released { fence } if held == Some(fence) => (true, Key::Free),
+            Seen::Replayed { fence } | Seen::Completed { fence } => (key == ModelKey::Finished { fence }, key),
+            Seen::Released { fence } if held == Some(fence) => (true, ModelKey::Free),
             Seen::MayComplete { .. } | Seen::Released { .. } => (true, key),
             Seen::Renewed { fence, safe_until } => (held == Some(fence), with_lease(&|ends| ends.max(safe_until))),
             Seen::GaveUp { fence } => (true, if held == Some(fence) { with_lease(&|_| 0) } else { key }),
-            Seen::ClaimLost { fence } => (key != Key::Finished { fence } && (held != Some(fence) || is_open), key),
+            Seen::ClaimLost { fence } => (key != ModelKey::Finished { fence } && (held != Some(fence) || is_open), key),
             Seen::Refused | Seen::FoundAbsent => (is_open, key),
             Seen::FoundClaimed { fence, is_live } => (is_open || (held == Some(fence) && is_live), key),
             Seen::Wrong => (false, key),
@@ -119,8 +122,8 @@ impl Model for OneKey {
     }
 }
 
-pub(super) fn is_linearizable(calls: &[Call]) -> bool {
-    let operation = |call: &Call| Operation::<OneKey> {
+pub(super) fn is_linearizable(calls: &[ClientCall]) -> bool {
+    let operation = |call: &ClientCall| Operation::<OneKey> {
         client_id: None,
         call_time: call.began,
         return_time: call.ended,
@@ -131,8 +134,9 @@ pub(super) fn is_linearizable(calls: &[Call]) -> bool {
 }
 
 /// Two grants, of any keys, that share a fence or have them in the wrong order.
-pub(super) fn fences_out_of_order<'a>(calls: impl Iterator<Item = &'a Call>) -> Option<(Call, Call)> {
-    let fenced = |call: &Call| if let Seen::Granted { fence, .. } = call.seen { Some((fence, *call)) } else { None };
+pub(super) fn fences_out_of_order<'a>(calls: impl Iterator<Item = &'a ClientCall>) -> Option<(ClientCall, ClientCall)> {
+    let fenced =
+        |call: &ClientCall| if let Seen::Granted { fence, .. } = call.seen { Some((fence, *call)) } else { None };
     let mut grants: Vec<_> = calls.filter_map(fenced).collect();
     grants.sort_by_key(|(fence, _)| *fence);
     grants.iter().enumerate().find_map(|(at, (fence, low))| {

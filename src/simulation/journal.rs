@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::process;
+
 macro_rules! effects {
     ($($name:ident),* $(,)?) => {
         /// Something that really happened, and not just a fault that was aimed at. Many seeds must show them all.
@@ -129,7 +131,7 @@ pub(super) fn follow() -> Option<tracing::subscriber::DefaultGuard> {
 
     let filter = tracing_subscriber::EnvFilter::new(std::env::var("RUST_LOG").ok()?);
     let stamp: fn(&mut Writer<'_>) -> std::fmt::Result =
-        |out| write!(out, "{:>6} {:2}", now(), super::process::current().map_or(String::new(), |it| it.name.clone()));
+        |out| write!(out, "{:>6} {:2}", now(), process::current().map_or(String::new(), |it| it.name.clone()));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_timer(stamp).with_ansi(false).with_test_writer();
     Some(tracing::subscriber::set_default(logs.finish()))
 }

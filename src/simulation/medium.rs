@@ -76,17 +76,17 @@ fn resize(bytes: &mut Vec<u8>, len: usize) {
 }
 
 /// One atomic change to a folder: each path, and the inode that it names from now on.
-type Naming = Vec<(String, Option<usize>)>;
+type Renaming = Vec<(String, Option<usize>)>;
 
 #[derive(Clone, Default)]
 pub(super) struct Medium {
     pub inodes: Vec<Inode>,
     pub names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
-    unsynced: Vec<Naming>,
+    unsynced: Vec<Renaming>,
 }
 
-fn apply(naming: &Naming, names: &mut BTreeMap<String, usize>) {
+fn apply(naming: &Renaming, names: &mut BTreeMap<String, usize>) {
     for (path, inode) in naming {
         match inode {
             Some(inode) => names.insert(path.clone(), *inode),
@@ -107,7 +107,7 @@ impl Medium {
         self.inodes.len() - 1
     }
 
-    pub fn rename(&mut self, naming: Naming) {
+    pub fn rename(&mut self, naming: Renaming) {
         apply(&naming, &mut self.names);
         self.unsynced.push(naming);
     }

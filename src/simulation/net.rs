@@ -18,17 +18,16 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::chance;
 use super::journal::{self, Effect};
 use super::process::Process;
-use crate::raft::host::{Handshake, Net};
 use crate::raft::protocol::{Hello, Purpose};
-use crate::wire::{Io, codec};
+use crate::wire::{Handshake, Io, Net, codec};
 
 /// From one node to another, by name. A node's name is also its address.
-pub(super) type Route = (String, String);
+pub(super) type Direction = (String, String);
 
 #[derive(Default)]
-pub(super) struct Network {
+pub(super) struct SimulatedNet {
     /// What is sent along these waits until they are mended.
-    cut: Vec<Route>,
+    cut: Vec<Direction>,
     held: Vec<Waker>,
     /// Each frame may be delayed by up to this many milliseconds, and with it the rest of its stream.
     pub delay: u64,
@@ -36,12 +35,12 @@ pub(super) struct Network {
     listeners: BTreeMap<String, mpsc::Sender<Stream>>,
 }
 
-impl Network {
-    pub fn cut(&mut self, routes: &[Route]) {
+impl SimulatedNet {
+    pub fn cut(&mut self, routes: &[Direction]) {
         self.cut.extend_from_slice(routes);
     }
 
-    pub fn mend(&mut self, routes: &[Route]) {
+    pub fn mend(&mut self, routes: &[Direction]) {
         for route in routes {
             self.cut.iter().position(|cut| cut == route).map(|at| self.cut.remove(at));
         }
@@ -56,7 +55,7 @@ impl Network {
         Instant::now() + Duration::from_millis(chance::within(0..=if is_delayed { self.delay } else { 2 }))
     }
 
-    fn poll_open(&mut self, route: &Route, context: &Context<'_>) -> Poll<()> {
+    fn poll_open(&mut self, route: &Direction, context: &Context<'_>) -> Poll<()> {
         if !self.cut.contains(route) {
             return Poll::Ready(());
         }
@@ -68,13 +67,13 @@ impl Network {
 
 /// One process's way onto the network.
 pub(super) struct Port {
-    network: Arc<Mutex<Network>>,
+    network: Arc<Mutex<SimulatedNet>>,
     process: Arc<Process>,
     arrivals: tokio::sync::Mutex<mpsc::Receiver<Stream>>,
 }
 
 impl Port {
-    pub fn open(network: Arc<Mutex<Network>>, process: Arc<Process>) -> Arc<dyn Net> {
+    pub fn open(network: Arc<Mutex<SimulatedNet>>, process: Arc<Process>) -> Arc<dyn Net> {
         let (listener, arrivals) = mpsc::channel(128);
         network.lock().listeners.insert(process.name.clone(), listener);
         Arc::new(Self { network, process, arrivals: arrivals.into() })
@@ -119,7 +118,7 @@ impl Net for Port {
 /// One direction of a connection.
 #[derive(Default)]
 struct Pipe {
-    route: Route,
+    route: Direction,
     writer: Option<Arc<Process>>,
     /// Each write, with when it arrives. An empty one ends the stream.
     writes: VecDeque<(Instant, Bytes)>,
@@ -138,7 +137,7 @@ impl Pipe {
 }
 
 struct Stream {
-    network: Arc<Mutex<Network>>,
+    network: Arc<Mutex<SimulatedNet>>,
     outgoing: Arc<Mutex<Pipe>>,
     incoming: Arc<Mutex<Pipe>>,
     timer: Pin<Box<Sleep>>,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use crate::node::Core;
-use crate::record::{Action, Batch, Command, Outcome};
-use crate::store::{Local, Log, Request, Store};
+use crate::record::{Action, Batch, Command};
+use crate::store::{Answer, LocalStore, Proposer, Store, StoreRequest};
 use crate::table::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,20 +22,20 @@ pub(super) enum Bug {
 }
 
 /// A call to the node's store, with the bug if it is one of those that sit there.
-pub(super) async fn call(bug: Option<Bug>, core: &Core, request: &Request) -> Outcome {
+pub(super) async fn call(bug: Option<Bug>, core: &Core, request: &StoreRequest) -> Answer {
     match (bug, request) {
-        (Some(Bug::GrantFromFollower), Request::Claim(_)) if core.leader().is_some_and(|it| it != core.id()) => {
+        (Some(Bug::GrantFromFollower), StoreRequest::Claim(_)) if core.leader().is_some_and(|it| it != core.id()) => {
             let local =
-                Local::new(core.table.clone(), OwnCopy(core.table.clone()), core.settings.terms, Arc::default());
+                LocalStore::new(core.table.clone(), OwnCopy(core.table.clone()), core.settings.terms, Arc::default());
             Store::local(local).call(request).await
         }
         (
             Some(Bug::AcceptReplacedHolder),
-            Request::Command(Command { key, action: Action::Complete { token, response } }),
+            StoreRequest::Command(Command { key, action: Action::Complete { token, response } }),
         ) => {
             let token = core.store.lookup_id(*key).await.ok().and_then(|status| status.token).unwrap_or(*token);
             let action = Action::Complete { token, response: response.clone() };
-            core.store.call(&Request::Command(Command { key: *key, action })).await
+            core.store.call(&StoreRequest::Command(Command { key: *key, action })).await
         }
         _ => core.store.call(request).await,
     }
@@ -43,11 +43,11 @@ pub(super) async fn call(bug: Option<Bug>, core: &Core, request: &Request) -> Ou
 
 struct OwnCopy(Arc<Table>);
 
-impl Log for OwnCopy {
-    fn submit(&self, command: Command) -> oneshot::Receiver<Outcome> {
+impl Proposer for OwnCopy {
+    fn submit(&self, command: Command) -> oneshot::Receiver<Answer> {
         let (reply, outcome) = oneshot::channel();
         let batch = Batch { memory_limit: u64::MAX, commands: vec![command], ..Batch::default() };
-        let _ = reply.send(self.0.apply(&batch).remove(0));
+        let _ = reply.send(Ok(self.0.apply(&batch).remove(0)));
         outcome
     }
 }

@@ -13,7 +13,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::chance;
 use super::clients::{self, Clients, HOUR};
-use super::cluster::Node;
+use super::cluster::RunningNode;
 use super::journal::{self, Check, Effect};
 use super::process::Process;
 use crate::record::{Action, Fingerprint, KeyState, Outcome, Refusal};
@@ -23,13 +23,13 @@ use crate::store::ClaimOptions;
 const FIRST_KEY: u64 = 1 << 32;
 
 /// Who was asked, and its answer unless that was a refusal or never heard.
-type Ending = (Arc<Process>, Option<Outcome>);
+type ProbeResult = (Arc<Process>, Option<Outcome>);
 
 #[derive(Default)]
-pub(super) struct Probes(RefCell<Vec<JoinHandle<Ending>>>);
+pub(super) struct Probes(RefCell<Vec<JoinHandle<ProbeResult>>>);
 
 impl Probes {
-    pub fn send(&self, clients: &Rc<Clients>, node: Node) {
+    pub fn send(&self, clients: &Rc<Clients>, node: RunningNode) {
         let (clients, mut probes) = (clients.clone(), self.0.borrow_mut());
         let number = FIRST_KEY + probes.len() as u64;
         probes.push(spawn_local(async move {
@@ -52,7 +52,7 @@ impl Probes {
 }
 
 /// Starts a claim, and drops it some time later without ever looking at its answer.
-async fn claim_and_hang_up(node: &Node, number: u64) {
+async fn claim_and_hang_up(node: &RunningNode, number: u64) {
     let options = ClaimOptions { lease: Some(Duration::from_millis(HOUR)), ..ClaimOptions::default() };
     let mut claim = pin!(node.core.store.claim(clients::key(number), Fingerprint::of("pay"), &options));
     assert!(claim.as_mut().now_or_never().is_none_or(|claimed| claimed.is_err()), "only the log grants a claim");

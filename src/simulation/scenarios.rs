@@ -4,12 +4,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::clients::{self, Clients, HOUR};
-use super::cluster::{Cluster, Machine};
+use super::cluster::{Cluster, Server};
 use super::disk::{Blast, Fuse};
 use super::journal::{Check, Journal, pass, require, until};
+use super::plan::{PATIENCE, Plan};
 use super::probes::Probes;
-use super::{PATIENCE, Plan, faults, simulate, story};
-use crate::raft::protocol::Order;
+use super::run::simulate;
+use super::{faults, story};
+use crate::raft::protocol::AdminRequest;
 use crate::raft::{Member, NodeId};
 use crate::record::{Action, KeyState, Outcome};
 
@@ -17,7 +19,7 @@ pub(super) fn assert_clean(journal: &Journal) {
     assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
 }
 
-pub(super) fn follower(cluster: &Cluster) -> Rc<Machine> {
+pub(super) fn follower(cluster: &Cluster) -> Rc<Server> {
     cluster.machines().into_iter().find(|it| it.name != cluster.leader().unwrap().name).unwrap()
 }
 
@@ -76,7 +78,7 @@ fn a_claim_that_is_granted_unheard_is_withdrawn() {
         clients.send(&clients::claim(0, 1, HOUR, HOUR, 0), follower.node()).await;
         (0..6).for_each(|_| probes.send(clients, follower.node().unwrap()));
         faults::cut(cluster, faults::routes(cluster, |_, to| to == follower.name), 6000).await;
-        let grants = cluster.leader().unwrap().node().unwrap().core.table.census().fence;
+        let grants = cluster.leader().unwrap().node().unwrap().core.table.stats().fence;
         assert!(grants > 2, "the leader granted none of the probes");
         probes.check(clients).await;
     };
@@ -96,7 +98,7 @@ fn only_a_restore_reads_the_wall_clock() {
             readers.push(path);
         }
     }
-    assert_eq!(readers, [source.join("node/formation.rs")]);
+    assert_eq!(readers, [source.join("node/membership/formation.rs")]);
 }
 
 #[test]
@@ -130,7 +132,8 @@ fn a_learner_that_loses_its_place_to_a_dead_incarnation_asks_again() {
         let late_request = async {
             pass(1500).await;
             let (leader, name) = (cluster.leader().unwrap().node().unwrap().core, wiped.name.clone());
-            let overview = leader.order(Order::Join(NodeId(7), Member { address: name.clone(), name })).await.unwrap();
+            let overview =
+                leader.ask_leader(AdminRequest::Join(NodeId(7), Member { address: name.clone(), name })).await.unwrap();
             assert!(!overview.members.contains_key(&wiped.node().unwrap().core.id()));
         };
         let routes = faults::routes(cluster, |from, to| from == wiped.name || to == wiped.name);

@@ -8,10 +8,10 @@ use tokio::task::spawn_local;
 
 use super::clients::Clients;
 use super::cluster::Cluster;
-use super::faults::Fault;
 use super::journal::{self, Check, now, pass, require, until};
+use super::plan::{Fault, PATIENCE};
 use super::probes::Probes;
-use super::{PATIENCE, chance, guards, history};
+use super::{chance, guards, history};
 
 const CLIENTS: usize = 3;
 const ROUNDS: usize = 3;
@@ -87,7 +87,7 @@ async fn round(clients: &Rc<Clients>, probes: &Probes) {
             if at > 0 || !is_lasting {
                 pass(2).await;
             }
-            fault.strike(cluster).await;
+            fault.unlist(cluster).await;
         };
         join(strike, probe).await;
     });
@@ -124,6 +124,6 @@ async fn compare_replicas(cluster: &Cluster) {
     for node in cluster.nodes() {
         let time = node.core.table.last_stamp();
         require(Check::TimeNeverFast, time.0 <= now(), || format!("cluster time is {time:?} at {}", now()));
-        journal::note(format_args!("{} ends at {time:?} with {:?}", node.process.name, node.core.table.census()));
+        journal::note(format_args!("{} ends at {time:?} with {:?}", node.process.name, node.core.table.stats()));
     }
 }

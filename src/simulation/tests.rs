@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::faults::Fault;
 use super::journal::{Check, Effect, Journal};
+use super::plan::{Fault, Plan};
 use super::planted::Bug;
-use super::{Plan, simulate, story};
+use super::run::simulate;
+use super::story;
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;

@@ -3,14 +3,15 @@
 use std::rc::Rc;
 
 use super::clients::{self, Clients, HOUR};
-use super::cluster::Node;
-use super::faults::{self, Fault};
+use super::cluster::RunningNode;
 use super::journal::{Check, Effect, pass, until};
+use super::plan::{Fault, PATIENCE, Plan};
+use super::run::simulate;
 use super::scenarios::{assert_clean, follower, three_nodes};
-use super::{PATIENCE, simulate, story};
+use super::{faults, story};
 use crate::record::{Action, KeyState, Outcome};
 
-async fn claim_all(clients: &Clients, keys: std::ops::Range<u64>, node: Option<Node>) {
+async fn claim_all(clients: &Clients, keys: std::ops::Range<u64>, node: Option<RunningNode>) {
     for key in keys {
         let outcome = clients.send(&clients::claim(key, 1, HOUR, HOUR, 0), node.clone()).await;
         assert!(matches!(outcome, Some(Outcome::Granted(_))), "{outcome:?}");
@@ -88,7 +89,7 @@ fn a_leader_that_restarts_does_not_depose_its_successor() {
 #[test]
 fn a_connected_majority_replaces_a_leader_that_reaches_only_one_of_it() {
     for seed in 0..3 {
-        let amend = |plan: &mut super::Plan| (plan.size, plan.only) = (5, Some(Fault::PartialPartition));
+        let amend = |plan: &mut Plan| (plan.size, plan.only) = (5, Some(Fault::PartialPartition));
         assert_clean(&simulate(seed, amend, story::random_faults));
     }
 }

@@ -1,18 +1,20 @@
-//! The guard for a granted claim.
+//! Claiming a key, and the guard for a claim that was granted.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ClaimRequest, Error, QUORUM_TIMEOUT, Store};
-use crate::record::{Action, Command, Grant, IdempotencyId, KeyId, StoredResponse, Token};
-
-/// How long a result is tried for. By then nobody is waiting for it.
-const ERRAND_LIMIT: Duration = Duration::from_secs(24 * 3600);
+use super::error::Error;
+use super::handle::{Backend, Store};
+use super::local::fresh_nonce;
+use super::request::{ClaimOptions, ClaimRequest, QUORUM_TIMEOUT, StoreRequest};
+use super::retry::BackgroundRetry;
+use crate::record::{
+    Action, Command, Fingerprint, Grant, IdempotencyId, Key, KeyId, KeyState, Outcome, StoredResponse, Token,
+};
 
 /// Names one run of a key, for the work's own records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,7 +166,7 @@ impl Claim {
     /// the key is then held; otherwise the next retry takes it over.
     pub async fn hold(self) -> Result<(), Error> {
         let token = self.lease.token;
-        self.end(Action::Hold { token }).await
+        self.end(Action::GiveUp { token }).await
     }
 
     /// Puts the key back as it was, because the work never started. An earlier holder's result may still come.
@@ -175,11 +177,11 @@ impl Claim {
 
     async fn end(self, action: Action) -> Result<(), Error> {
         let (store, command) = (&self.lease.store, Command { key: self.lease.key, action });
-        let mut errand = Errand::new(store, command.clone());
-        errand.renewal = Some(self.renewal);
+        let mut retry = BackgroundRetry::new(store, command.clone());
+        retry.renewal = Some(self.renewal);
         let ended = store.command(command).await;
         if !matches!(ended, Err(Error::Unavailable | Error::Overloaded)) {
-            errand.cancel();
+            retry.cancel();
         }
         ended
     }
@@ -191,41 +193,70 @@ impl std::fmt::Debug for Claim {
     }
 }
 
-/// A command that, unless it is cancelled, is sent in the background until it has an answer.
-pub(super) struct Errand<'a> {
-    store: &'a Store,
-    command: Option<Command>,
-    /// Keeps the lease alive meanwhile.
-    renewal: Option<AbortOnDropHandle<()>>,
-}
-
-impl<'a> Errand<'a> {
-    pub fn new(store: &'a Store, command: Command) -> Self {
-        Self { store, command: Some(command), renewal: None }
+impl Store {
+    /// Claims the key for this request, or returns the result of its first run.
+    ///
+    /// If the call fails or is cancelled, a claim that was granted all the same is withdrawn.
+    pub async fn claim(&self, key: Key, fingerprint: Fingerprint, options: &ClaimOptions) -> Result<Claimed, Error> {
+        let request = StoreRequest::Claim(ClaimRequest::new(key, fingerprint, fresh_nonce(), options)?);
+        if let Some(response) = self.replay_now(key, fingerprint) {
+            return Ok(Claimed::Replay(response));
+        }
+        // Boxed, so that a replay doesn't carry the state of the slow way.
+        match Box::pin(self.ask(&request, options.timeout)).await? {
+            Ok(claim) => Ok(Claimed::Run(claim)),
+            Err(Outcome::Replay(response)) => Ok(Claimed::Replay(response)),
+            Err(other) => Err(Error::from_outcome(other)),
+        }
     }
 
-    pub fn cancel(&mut self) {
-        self.command = None;
-    }
-}
-
-impl Drop for Errand<'_> {
-    fn drop(&mut self) {
-        let Some(command) = self.command.take() else { return };
-        let Ok(runtime) = Handle::try_current() else { return };
-        let (store, renewal) = (self.store.clone(), self.renewal.take());
-        // Withdrawals come with every refused claim, so they must not pile up through a long outage.
-        let is_withdrawal = matches!(command.action, Action::Withdraw { .. });
-        let until = Instant::now() + if is_withdrawal { 6 * QUORUM_TIMEOUT } else { ERRAND_LIMIT };
-        let errand = async move {
-            let (_renewal, mut pause) = (renewal, Duration::from_millis(20));
-            while let Err(Error::Unavailable | Error::Overloaded) = store.command(command.clone()).await
-                && Instant::now() < until
-            {
-                sleep(pause).await;
-                pause = (pause * 2).min(Duration::from_millis(500));
+    /// Sends a claim to the log. An outcome that is not a grant comes back as it is.
+    pub(crate) async fn ask(
+        &self,
+        request: &StoreRequest,
+        timeout: Option<Duration>,
+    ) -> Result<Result<Claim, Outcome>, Error> {
+        let (claim, _) = request.as_claim().expect("the request is a claim");
+        let asked = Instant::now();
+        let withdrawal = Command { key: claim.key.id, action: Action::Withdraw { nonce: claim.holder } };
+        let mut unless_answered = BackgroundRetry::new(self, withdrawal);
+        let grant = match self.call(request).await {
+            Ok(Outcome::Granted(grant)) => grant,
+            // A remote node may have died before it could withdraw its own ask.
+            Err(failure) if matches!(self.0.backend, Backend::Remote(_)) => return Err(failure.into()),
+            answer => {
+                unless_answered.cancel();
+                return Ok(Err(answer?));
             }
         };
-        self.store.0.errands.spawn_on(errand, &runtime);
+        let claim = Claim::start(self, claim, grant, asked, timeout).await?;
+        unless_answered.cancel();
+        Ok(Ok(claim))
     }
+
+    /// This request's result, if it has one that can be had quickly. It starts no run.
+    pub(crate) async fn result(&self, key: Key, fingerprint: Fingerprint) -> Option<StoredResponse> {
+        if let Some(response) = self.replay_now(key, fingerprint) {
+            return Some(response);
+        }
+        let status = tokio::time::timeout(QUORUM_TIMEOUT / 5, self.lookup(key)).await.ok()?.ok()?;
+        if status.state != KeyState::Completed {
+            return None;
+        }
+        match self.claim(key, fingerprint, &ClaimOptions::default()).await.ok()? {
+            Claimed::Replay(response) => Some(response),
+            // The key was forgotten in between.
+            Claimed::Run(claim) => claim.withdraw().await.ok().and(None),
+        }
+    }
+}
+
+/// What a claim comes to.
+#[derive(Debug)]
+#[must_use = "a dropped claim keeps its key in flight until the lease runs out"]
+pub enum Claimed {
+    /// The work is yours to do.
+    Run(Claim),
+    /// The work has been done, with this result.
+    Replay(StoredResponse),
 }

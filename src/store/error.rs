@@ -82,11 +82,6 @@ impl Error {
         self.code().is_retryable()
     }
 
-    /// Whether the command may or may not have been committed.
-    pub(super) fn is_transient(outcome: &Outcome) -> bool {
-        matches!(outcome, Outcome::Refused(Refusal::Unavailable | Refusal::Overloaded | Refusal::Stopped))
-    }
-
     /// The error for an outcome that is not the one that the command hoped for.
     pub(crate) fn from_outcome(outcome: Outcome) -> Self {
         match outcome {
@@ -97,8 +92,6 @@ impl Error {
             Outcome::Refused(Refusal::ClaimLost) => Self::ClaimLost,
             Outcome::Refused(Refusal::Full) => Self::Full,
             Outcome::Refused(Refusal::Quota) => Self::QuotaExceeded,
-            Outcome::Refused(Refusal::Overloaded) => Self::Overloaded,
-            Outcome::Refused(Refusal::Stopped) => Self::Stopped,
             _ => Self::Unavailable,
         }
     }

@@ -7,18 +7,20 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Local, Log, Store};
-use crate::record::{Batch, Command, Millis, Outcome, Refusal, Terms};
-use crate::table::{Table, Upkeep};
+use super::handle::Store;
+use super::local::{LocalStore, Proposer};
+use super::request::{Answer, NodeFailure};
+use crate::record::{Batch, Command, Millis, Outcome, Terms};
+use crate::table::{Maintenance, Table};
 
 /// Controls a store from [`Store::in_process`].
 #[derive(Clone)]
 pub struct Clock {
     table: Arc<Table>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ClockState>>,
 }
 
-struct State {
+struct ClockState {
     stamped: Instant,
     available: bool,
     memory_limit: u64,
@@ -41,9 +43,9 @@ impl Store {
     /// # }
     /// ```
     pub fn in_process() -> (Store, Clock) {
-        let state = State { stamped: Instant::now(), available: true, memory_limit: 1 << 30 };
+        let state = ClockState { stamped: Instant::now(), available: true, memory_limit: 1 << 30 };
         let clock = Clock { table: Arc::default(), state: Arc::new(Mutex::new(state)) };
-        (Store::local(Local::new(clock.table.clone(), clock.clone(), Terms::default(), Arc::default())), clock)
+        (Store::local(LocalStore::new(clock.table.clone(), clock.clone(), Terms::default(), Arc::default())), clock)
     }
 }
 
@@ -66,25 +68,25 @@ impl Clock {
         self.state.lock().memory_limit = bytes;
     }
 
-    fn apply(&self, state: &mut State, extra: Duration, commands: Vec<Command>) -> Vec<Outcome> {
+    fn apply(&self, state: &mut ClockState, extra: Duration, commands: Vec<Command>) -> Vec<Outcome> {
         let elapsed = Millis(state.stamped.elapsed().as_millis() as u64);
         state.stamped += elapsed.into();
         let advance = (extra + if state.available { elapsed.into() } else { Duration::ZERO }).into();
         let empty = Batch { memory_limit: state.memory_limit, ..Batch::default() };
         self.table.apply(&Batch { advance, ..empty.clone() });
-        while self.table.upkeep() == Upkeep::Sweep {
+        while self.table.maintenance() == Maintenance::Sweep {
             self.table.apply(&empty);
         }
         self.table.apply(&Batch { commands, ..empty })
     }
 }
 
-impl Log for Clock {
-    fn submit(&self, command: Command) -> oneshot::Receiver<Outcome> {
+impl Proposer for Clock {
+    fn submit(&self, command: Command) -> oneshot::Receiver<Answer> {
         let mut state = self.state.lock();
         let outcome = state.available.then(|| self.apply(&mut state, Duration::ZERO, vec![command]).pop()).flatten();
         let (reply, answer) = oneshot::channel();
-        let _ = reply.send(outcome.unwrap_or(Refusal::Unavailable.into()));
+        let _ = reply.send(outcome.ok_or(NodeFailure::Unavailable));
         answer
     }
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Attempt, ClaimOptions, Claimed, Error, Store};
+use super::claim::{Attempt, Claimed};
+use super::error::Error;
+use super::handle::Store;
+use super::request::ClaimOptions;
 use crate::record::{Caller, Fingerprint, Key, StoredResponse};
 
 /// Why [`Store::once`] has no result to return.

@@ -1,21 +1,17 @@
 //! The store's calls for the cluster's list of schemes.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::{Backend, Error, Request, Store};
+use super::error::Error;
+use super::handle::{Backend, Store};
+use super::request::StoreRequest;
 use crate::record::{Action, Command, KeyId, Outcome, SchemeAction, SchemeId, SchemeList};
-
-/// The schemes of the layers that were built on one handle.
-#[derive(Default)]
-pub(super) struct SchemesInUse(Mutex<Vec<Weak<SchemeId>>>);
 
 impl Store {
     /// Returns the list as it stands after the action.
     pub(crate) async fn schemes(&self, action: SchemeAction) -> Result<SchemeList, Error> {
         let command = Command { key: KeyId::default(), action: Action::Schemes(action) };
-        match self.call(&Request::Command(command)).await {
+        match self.call(&StoreRequest::Command(command)).await? {
             Outcome::Schemes(list) => Ok(*list),
             other => Err(Error::from_outcome(other)),
         }

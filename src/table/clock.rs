@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::record::Time;
 
-pub(super) struct Clock {
+pub(super) struct ReplayClock {
     origin: Instant,
     last_stamp: AtomicU64,
     /// Cluster time less the milliseconds since `origin`, as of the last stamp.
@@ -15,13 +15,13 @@ pub(super) struct Clock {
     behind: AtomicBool,
 }
 
-impl Default for Clock {
+impl Default for ReplayClock {
     fn default() -> Self {
         Self { origin: Instant::now(), last_stamp: 0.into(), offset: 0.into(), behind: false.into() }
     }
 }
 
-impl Clock {
+impl ReplayClock {
     pub fn stamp(&self, now: Time) {
         self.last_stamp.store(now.0, Relaxed);
         self.offset.store(now.0 as i64 - self.elapsed(), Relaxed);

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use dashmap::{DashMap, Entry};
 use foldhash::fast::RandomState;
 
-use super::results::Slot;
+use super::slot::Slot;
 use crate::record::KeyId;
 
 /// More shards would shorten each resize, but the allocator gives a small table's memory back far less readily.
@@ -29,13 +29,13 @@ impl Hash for Prefix {
 }
 
 /// A key is in at most one of the two maps. Only one thread changes them.
-pub(super) struct Index {
+pub(super) struct ResultIndex {
     by_prefix: DashMap<Prefix, Slot, Staggered>,
     /// Keys whose prefix another had first: about one in 900 at ten million keys.
     clashes: DashMap<KeyId, Slot, RandomState>,
 }
 
-impl Default for Index {
+impl Default for ResultIndex {
     fn default() -> Self {
         Self {
             by_prefix: DashMap::with_hasher_and_shard_amount(Staggered::default(), SHARDS),
@@ -44,7 +44,7 @@ impl Default for Index {
     }
 }
 
-impl Index {
+impl ResultIndex {
     /// Offers each slot that may hold the key, until `check` finds that one does.
     pub fn find<T>(&self, key: KeyId, check: impl Fn(Slot) -> Option<T>) -> Option<T> {
         let likely = self.by_prefix.get(&key.into()).map(|slot| *slot);

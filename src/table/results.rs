@@ -7,31 +7,10 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use integer_encoding::VarInt;
 
-use super::ShelfId;
-use super::index::Index;
+use super::index::ResultIndex;
+use super::shelf_id::ShelfId;
+use super::slot::{BlockId, Slot};
 use crate::record::{CallerTag, Fence, Fingerprint, Finished, KeyId, Millis, Space, StoredResponse, Time};
-
-/// A record starts within this many bytes of its block's start. Blocks of 64 KiB would waste an eighth of each of
-/// the allocator's pages.
-pub(super) const BLOCK: usize = 56 << 10;
-
-/// Means something only on this node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct BlockId(pub u32);
-
-/// Where a record is. Byte arrays, so that an index entry has no padding.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Slot {
-    block: [u8; 4],
-    offset: [u8; 2],
-}
-
-impl Slot {
-    pub fn new(block: BlockId, offset: usize) -> Self {
-        debug_assert!(offset < BLOCK);
-        Self { block: block.0.to_ne_bytes(), offset: (offset as u16).to_ne_bytes() }
-    }
-}
 
 pub(super) struct Block {
     pub shelf: ShelfId,
@@ -40,13 +19,16 @@ pub(super) struct Block {
 }
 
 pub(super) struct Results {
-    pub index: Index,
+    pub index: ResultIndex,
     pub blocks: DashMap<BlockId, Block, RandomState>,
 }
 
 impl Default for Results {
     fn default() -> Self {
-        Self { index: Index::default(), blocks: DashMap::with_hasher_and_shard_amount(RandomState::default(), 64) }
+        Self {
+            index: ResultIndex::default(),
+            blocks: DashMap::with_hasher_and_shard_amount(RandomState::default(), 64),
+        }
     }
 }
 

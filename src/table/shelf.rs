@@ -8,38 +8,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Piece;
-use super::results::{BLOCK, Block, BlockId, Results, Slot};
-use crate::record::{CallerTag, Millis, Time};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct ShelfId {
-    /// Everything on the shelf has ended before this.
-    pub(super) due: Time,
-    /// For a shelf of results, how long their markers stay. `None` for a shelf of markers.
-    pub(super) remember: Option<Millis>,
-}
-
-impl ShelfId {
-    /// The shelf for what `ends` then. Steps of a 32nd to a 64th of the time left keep the shelves few.
-    pub(super) fn new(ends: Time, now: Time, remember: Option<Millis>) -> Self {
-        let step = ((ends - now).0 / 64).next_power_of_two().max(512);
-        Self { due: (ends + Millis(1)).round_up(Millis(step)), remember }
-    }
-}
-
-impl std::fmt::Display for ShelfId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.remember {
-            Some(remember) => write!(f, "{}-{}.results", self.due.0, remember.0),
-            None => write!(f, "{}.markers", self.due.0),
-        }
-    }
-}
+use super::piece::Piece;
+use super::results::{Block, Results};
+use super::shelf_id::ShelfId;
+use super::slot::{BLOCK, BlockId, Slot};
+use crate::record::CallerTag;
 
 /// What every replica agrees on about a shelf.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(super) struct ShelfTotals {
     pub len: u64,
     /// The results before this offset have become markers.
     pub swept: u64,
@@ -53,7 +30,7 @@ pub(super) struct Ledger {
 
 #[derive(Default)]
 pub(super) struct Shelf {
-    pub ledger: Ledger,
+    pub totals: ShelfTotals,
     /// Each block still in memory, and its offset in the shelf.
     blocks: VecDeque<(BlockId, u64)>,
     /// Snapshots have taken everything before this offset.
@@ -77,8 +54,8 @@ impl BlockIds {
 
 impl Shelf {
     /// A shelf from a snapshot, whose blocks follow through [`Shelf::add_block`].
-    pub fn saved(ledger: Ledger) -> Self {
-        Self { saved: ledger.len, ledger, blocks: VecDeque::new() }
+    pub fn saved(totals: ShelfTotals) -> Self {
+        Self { saved: totals.len, totals, blocks: VecDeque::new() }
     }
 
     pub fn add_block(&mut self, block: Block, start: u64, ids: &mut BlockIds, results: &Results) -> BlockId {
@@ -97,7 +74,7 @@ impl Shelf {
         results: &Results,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Slot {
-        let len = self.ledger.len;
+        let len = self.totals.len;
         let id = match self.blocks.back() {
             Some(&(id, start)) if start >= self.saved && (len - start) as usize + room <= BLOCK => id,
             _ => {
@@ -114,7 +91,7 @@ impl Shelf {
             bytes.reserve_exact(wanted.saturating_sub(offset).max(room));
         }
         write(bytes);
-        self.ledger.len += (bytes.len() - offset) as u64;
+        self.totals.len += (bytes.len() - offset) as u64;
         Slot::new(id, offset)
     }
 
@@ -130,7 +107,7 @@ impl Shelf {
 
     /// The block that holds the first result not yet swept, and that result's offset in it.
     pub fn next_to_sweep(&self, results: &Results) -> Option<(BlockId, Arc<Vec<u8>>, usize)> {
-        let swept = Some(self.ledger.swept).filter(|swept| *swept < self.ledger.len)?;
+        let swept = Some(self.totals.swept).filter(|swept| *swept < self.totals.len)?;
         let (id, start) = self.blocks[self.blocks.partition_point(|(_, start)| *start <= swept).checked_sub(1)?];
         Some((id, results.blocks.get(&id)?.bytes.clone(), (swept - start) as usize))
     }
@@ -141,7 +118,7 @@ impl Shelf {
         let unsaved = self.blocks.range(self.blocks.partition_point(|(_, start)| *start < self.saved)..);
         let piece = |(id, _): &(BlockId, u64)| Some(Piece { shelf, bytes: results.blocks.get(id)?.bytes.clone() });
         let pieces = unsaved.filter_map(piece).collect();
-        self.saved = self.ledger.len;
+        self.saved = self.totals.len;
         if shelf.remember.is_none() {
             // Markers are looked up in their own lists. These blocks were only for the snapshot.
             self.free_all(results);
@@ -151,7 +128,7 @@ impl Shelf {
 
     /// Frees the blocks that are both swept and saved.
     pub fn free_swept(&mut self, results: &Results) {
-        while self.blocks.get(1).is_some_and(|(_, next)| *next <= self.ledger.swept.min(self.saved)) {
+        while self.blocks.get(1).is_some_and(|(_, next)| *next <= self.totals.swept.min(self.saved)) {
             self.blocks.pop_front().and_then(|(id, _)| results.blocks.remove(&id));
         }
     }

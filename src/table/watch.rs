@@ -10,7 +10,7 @@ use crate::record::KeyId;
 #[derive(Default)]
 pub(super) struct Watchers(Mutex<BTreeMap<KeyId, watch::Sender<()>>>);
 
-pub(crate) struct Watch<'a> {
+pub(crate) struct KeyWatch<'a> {
     watchers: &'a Watchers,
     key: KeyId,
     /// Taken only on drop, under the lock, so that the last one to leave sees that it is the last.
@@ -18,8 +18,8 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watchers {
-    pub fn watch(&self, key: KeyId) -> Watch<'_> {
-        Watch { watchers: self, key, changes: Some(self.0.lock().entry(key).or_default().subscribe()) }
+    pub fn watch(&self, key: KeyId) -> KeyWatch<'_> {
+        KeyWatch { watchers: self, key, changes: Some(self.0.lock().entry(key).or_default().subscribe()) }
     }
 
     pub fn wake(&self, key: KeyId) {
@@ -33,7 +33,7 @@ impl Watchers {
     }
 }
 
-impl Watch<'_> {
+impl KeyWatch<'_> {
     /// Returns once a claim has ended since the last call.
     pub async fn ended(&mut self) {
         if let Some(changes) = &mut self.changes {
@@ -43,7 +43,7 @@ impl Watch<'_> {
     }
 }
 
-impl Drop for Watch<'_> {
+impl Drop for KeyWatch<'_> {
     fn drop(&mut self) {
         let mut watchers = self.watchers.0.lock();
         self.changes = None;

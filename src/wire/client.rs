@@ -14,8 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Io;
-use super::frame::{self, IDLE_BUFFER, Inbox};
+use super::frame::{self, IDLE_BUFFER, ReadBuffer};
+use super::io::Io;
 
 const MAX_UNSENT: usize = 256 << 20;
 const MAX_CALLS: usize = 1 << 16;
@@ -29,9 +29,9 @@ pub(crate) enum LinkError {
 }
 
 /// Sends requests, and receives answers `A`. Dropping the last handle closes it.
-pub(crate) struct Link<A>(Arc<Shared<A>>);
+pub(crate) struct Link<A>(Arc<LinkInner<A>>);
 
-struct Shared<A> {
+struct LinkInner<A> {
     calls: Mutex<Calls<A>>,
     has_unsent: Notify,
     closed: CancellationToken,
@@ -51,7 +51,7 @@ impl<A: DeserializeOwned + Send + 'static> Link<A> {
     /// Runs the link in a task of its own, until the connection fails or [`Link::close`] is called.
     pub fn spawn(io: impl Io) -> Arc<Self> {
         let calls = Calls { unsent: Vec::new(), waiting: HashMap::default(), next_id: 0, answered: 0 };
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(LinkInner {
             calls: Mutex::new(calls),
             has_unsent: Notify::new(),
             closed: CancellationToken::new(),
@@ -84,7 +84,7 @@ impl<A: DeserializeOwned + Send + 'static> Link<A> {
         let (id, was_idle) = (calls.next_id, calls.unsent.is_empty());
         calls.next_id = id.wrapping_add(1);
         calls.waiting.insert(id, reply);
-        frame::put(&(id, request), &mut calls.unsent);
+        frame::put_frame(&(id, request), &mut calls.unsent);
         drop(calls);
         if was_idle {
             self.0.has_unsent.notify_one();
@@ -105,7 +105,7 @@ impl<A: DeserializeOwned + Send + 'static> Link<A> {
     }
 
     async fn read(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
-        let mut inbox = Inbox::default();
+        let mut inbox = ReadBuffer::default();
         loop {
             inbox.fill(&mut reader).await?;
             while let Some((id, answer)) = inbox.take::<(u32, A)>()? {

@@ -8,11 +8,12 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::codec::{self, MAX_MESSAGE};
+use super::io::Io;
 
 /// A buffer that grew past this for one burst is given back.
 pub(super) const IDLE_BUFFER: usize = 1 << 20;
 
-pub(crate) fn put(message: &impl Serialize, out: &mut Vec<u8>) {
+pub(crate) fn put_frame(message: &impl Serialize, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     codec::encode(message, out);
@@ -27,9 +28,9 @@ fn checked(len: u32) -> io::Result<usize> {
 
 /// Bytes that have been read and not yet decoded.
 #[derive(Default)]
-pub(super) struct Inbox(BytesMut);
+pub(super) struct ReadBuffer(BytesMut);
 
-impl Inbox {
+impl ReadBuffer {
     /// The next message, if all of it is here.
     pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         let Some(len) = self.0.first_chunk() else { return Ok(None) };
@@ -55,18 +56,18 @@ impl Inbox {
 
 /// Sends one message on a connection that has no link running.
 #[cfg(feature = "node")]
-pub(crate) async fn write_message(io: &mut impl super::Io, message: &impl Serialize) -> io::Result<()> {
+pub(crate) async fn write_message(io: &mut impl Io, message: &impl Serialize) -> io::Result<()> {
     use tokio::io::AsyncWriteExt;
 
     let mut out = Vec::new();
-    put(message, &mut out);
+    put_frame(message, &mut out);
     io.write_all(&out).await?;
     io.flush().await
 }
 
 /// Reads one message, and not a byte more.
 #[cfg(feature = "node")]
-pub(crate) async fn read_message<T: DeserializeOwned>(io: &mut impl super::Io) -> io::Result<T> {
+pub(crate) async fn read_message<T: DeserializeOwned>(io: &mut impl Io) -> io::Result<T> {
     let len = checked(io.read_u32_le().await?)?;
     let mut message = Vec::new();
     io.take(len as u64).read_to_end(&mut message).await?;

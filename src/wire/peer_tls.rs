@@ -17,8 +17,9 @@ use rustls::version::TLS13;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use super::io::Io;
+use super::secrets::Secrets;
 use super::tls::provider;
-use super::{Io, Secrets};
 
 /// Anyone who connects sees the public key, so each guess at a weak secret is made to cost this many hashes.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("not zero");

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, interval_at, timeout};
 
-use super::Io;
-use super::frame::{self, IDLE_BUFFER, Inbox};
+use super::frame::{self, IDLE_BUFFER, ReadBuffer};
+use super::io::Io;
 
 /// Past either bound the link stops reading, which slows the sender.
 const MAX_UNDER_WAY: usize = 1 << 16;
@@ -32,7 +32,7 @@ where
     A: Serialize,
     F: Future<Output = A>,
 {
-    let (mut inbox, mut unsent, mut under_way) = (Inbox::default(), Vec::new(), FuturesUnordered::new());
+    let (mut inbox, mut unsent, mut under_way) = (ReadBuffer::default(), Vec::new(), FuturesUnordered::new());
     let (mut watchdog, mut heard) = (interval_at(Instant::now() + SILENCE, SILENCE), false);
     watchdog.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -41,7 +41,7 @@ where
             && let Some((id, request)) = inbox.take::<(u32, Q)>()?
         {
             match handle(request) {
-                Reply::Now(answer) => frame::put(&(id, answer), &mut unsent),
+                Reply::Now(answer) => frame::put_frame(&(id, answer), &mut unsent),
                 Reply::Later(answer) => under_way.push(answer.map(move |answer| (id, answer))),
             }
         }
@@ -49,7 +49,7 @@ where
         while unsent.len() < MAX_UNSENT
             && let Some(Some(answer)) = tokio::task::coop::unconstrained(under_way.next()).now_or_never()
         {
-            frame::put(&answer, &mut unsent);
+            frame::put_frame(&answer, &mut unsent);
         }
         if !unsent.is_empty() {
             timeout(SILENCE, async { io.write_all(&unsent).await.and(io.flush().await) }).await??;
@@ -60,7 +60,7 @@ where
         let has_room = under_way.len() < MAX_UNDER_WAY;
         tokio::select! {
             biased;
-            Some(answer) = under_way.next() => frame::put(&answer, &mut unsent),
+            Some(answer) = under_way.next() => frame::put_frame(&answer, &mut unsent),
             read = inbox.fill(&mut io), if has_room => heard = read.map(|()| true)?,
             _ = watchdog.tick() => {
                 if !std::mem::take(&mut heard) && under_way.is_empty() {

@@ -6,11 +6,15 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
-use super::frame::Inbox;
+use super::client::{Link, LinkError};
+use super::frame::ReadBuffer;
 use super::peer_tls::PeerTls;
-use super::*;
+use super::secrets::{InvalidSecret, Secrets};
+use super::server::{Reply, serve};
+use super::{codec, fuzz};
+use crate::raft::protocol::{PeerRequest, PeerResponse};
 use crate::record::{Action, Batch, Command, Fence, Fingerprint, Key, Nonce, StoredResponse, Token};
-use crate::store::{Answer, Call, ClaimOptions, ClaimRequest, Request};
+use crate::store::{ClaimOptions, ClaimRequest, LinkAnswer, LinkCall, StoreRequest};
 
 /// A link to a server that answers each number with itself, after that many milliseconds.
 fn echo() -> (std::sync::Arc<Link<u64>>, tokio::task::JoinHandle<std::io::Result<()>>) {
@@ -65,13 +69,13 @@ async fn no_frame_makes_the_decoders_panic() {
     };
     let claim = ClaimRequest::new(key, Fingerprint::of("r"), Nonce(3), &ClaimOptions::default()).unwrap();
     let mut sound = [const { Vec::new() }; 4];
-    codec::encode(&(1_u32, Call::Store(Request::Claim(claim))), &mut sound[0]);
-    codec::encode(&(2_u32, Call::Store(Request::Command(command.clone()))), &mut sound[1]);
-    codec::encode(&(3_u32, crate::raft::protocol::Request::Forward(vec![command.clone(); 2])), &mut sound[2]);
+    codec::encode(&(1_u32, LinkCall::Store(StoreRequest::Claim(claim))), &mut sound[0]);
+    codec::encode(&(2_u32, LinkCall::Store(StoreRequest::Command(command.clone()))), &mut sound[1]);
+    codec::encode(&(3_u32, PeerRequest::Forward(vec![command.clone(); 2])), &mut sound[2]);
     codec::encode(&(4_u32, Batch { commands: vec![command], ..Batch::default() }), &mut sound[3]);
 
     async fn decodes<T: serde::de::DeserializeOwned>(mut frame: &[u8]) -> usize {
-        let mut inbox = Inbox::default();
+        let mut inbox = ReadBuffer::default();
         inbox.fill(&mut frame).await.unwrap();
         matches!(inbox.take::<(u32, T)>(), Ok(Some(_))).into()
     }
@@ -80,9 +84,10 @@ async fn no_frame_makes_the_decoders_panic() {
         let message = fuzz::mutate(&sound[round % sound.len()], &mut rng);
         let frame = [&(message.len() as u32).to_le_bytes(), message.as_slice()].concat();
         let frame = if round % 10 == 0 { [&[0], &fuzz::mutate(&frame, &mut rng)[..]].concat() } else { frame };
-        decoded += decodes::<Call>(&frame).await + decodes::<Answer>(&frame).await + decodes::<Batch>(&frame).await;
-        decoded += decodes::<crate::raft::protocol::Request>(&frame).await;
-        decoded += decodes::<crate::raft::protocol::Response>(&frame).await;
+        decoded +=
+            decodes::<LinkCall>(&frame).await + decodes::<LinkAnswer>(&frame).await + decodes::<Batch>(&frame).await;
+        decoded += decodes::<PeerRequest>(&frame).await;
+        decoded += decodes::<PeerResponse>(&frame).await;
     }
     assert!((fuzz::rounds() / 20..fuzz::rounds()).contains(&decoded), "{decoded} cases decoded");
 }

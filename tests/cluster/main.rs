@@ -2,10 +2,10 @@
 
 // The command's own client and process code serve the tests too.
 #[allow(dead_code)]
-#[path = "../../src/cli/client.rs"]
+#[path = "../../src/bin/onceward/cli/client.rs"]
 mod client;
 #[allow(dead_code)]
-#[path = "../../src/cli/process.rs"]
+#[path = "../../src/bin/onceward/cli/process.rs"]
 mod process;
 
 mod harness;

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
-use super::frame;
-use super::index::Change;
-use crate::raft::host::{File, Folder};
-use crate::wire::codec;
+use super::frame::{SECTOR, is_blank, is_torn, open, seal};
+use super::index::LogChange;
+use crate::disk::{File, Folder};
+use crate::wire::{codec, put_frame};
 
 /// Small frames are written over zeros, this many at a time, so that their sync doesn't also have to commit a
 /// new file size. For large frames the zeros would cost more than they save.
@@ -63,13 +63,13 @@ fn name(first: u64) -> String {
     format!("{first:020}.log")
 }
 
-pub(super) fn put(change: &Change, out: &mut Vec<u8>) -> usize {
+pub(super) fn put(change: &LogChange, out: &mut Vec<u8>) -> usize {
     let start = out.len();
-    crate::wire::put_frame(change, out);
+    put_frame(change, out);
     out.len() - start
 }
 
-fn each_change(mut payload: &[u8], mut visit: impl FnMut(Change, usize)) -> io::Result<()> {
+fn each_change(mut payload: &[u8], mut visit: impl FnMut(LogChange, usize)) -> io::Result<()> {
     while !payload.is_empty() {
         let len = payload.try_get_u32_le()? as usize;
         let bytes = payload.split_off(..len).ok_or_else(|| codec::invalid("a record runs past its frame"))?;
@@ -92,7 +92,7 @@ impl Files {
         folder: Arc<dyn Folder>,
         expected: Expected,
         segment_bytes: u64,
-        mut visit: impl FnMut(Change, u64, usize),
+        mut visit: impl FnMut(LogChange, u64, usize),
     ) -> io::Result<Self> {
         let mut firsts: Vec<u64> =
             folder.list()?.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
@@ -114,7 +114,7 @@ impl Files {
             let bytes = file.read(0, capacity)?;
             let mut segment = Segment { first, file, ends: Vec::new(), allocated: 0, capacity };
             let mut rest = bytes.as_slice();
-            while let Some((payload, len)) = frame::open(rest, segment.next(), first) {
+            while let Some((payload, len)) = open(rest, segment.next(), first) {
                 each_change(payload, |change, size| visit(change, segment.next(), size))
                     .map_err(|error| folder.damaged(&name(first), error))?;
                 segment.ends.push(segment.len() + len as u64);
@@ -123,8 +123,8 @@ impl Files {
             let is_whole = match firsts.get(at + 1) {
                 Some(&following) => following == segment.next(),
                 None => {
-                    has_clean_end = rest.chunks(frame::SECTOR).all(frame::is_blank);
-                    has_clean_end || frame::is_torn(rest, segment.next(), first)
+                    has_clean_end = rest.chunks(SECTOR).all(is_blank);
+                    has_clean_end || is_torn(rest, segment.next(), first)
                 }
             };
             if !is_whole {
@@ -181,7 +181,7 @@ impl Files {
     pub fn write(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
         let (sequence, start, free) = self.end();
         let (file, first, allocated) = self.with_last(|last| (last.file.clone(), last.first, last.allocated));
-        frame::seal(buffer, sequence, first);
+        seal(buffer, sequence, first);
         let end = start + buffer.len() as u64;
         if end > allocated && buffer.len() <= SMALL_FRAME {
             buffer.resize((buffer.len() as u64 + ZEROS_AHEAD.min(start)).min(free) as usize, 0);
@@ -212,7 +212,7 @@ impl Files {
     }
 
     /// Reads the changes of one frame, unless its segment has been deleted.
-    pub fn read(&self, sequence: u64, mut visit: impl FnMut(Change)) -> io::Result<()> {
+    pub fn read(&self, sequence: u64, mut visit: impl FnMut(LogChange)) -> io::Result<()> {
         let (file, first, start, end) = {
             let segments = self.segments.lock();
             let Some(segment) = segments.iter().find(|it| (it.first..it.next()).contains(&sequence)) else {
@@ -223,7 +223,7 @@ impl Files {
         };
         let bytes = file.read(start, end - start)?;
         let damaged = || self.folder.damaged(&name(first), format!("the frame at byte {start} fails its checksum"));
-        let (payload, _) = frame::open(&bytes, sequence, first).ok_or_else(damaged)?;
+        let (payload, _) = open(&bytes, sequence, first).ok_or_else(damaged)?;
         each_change(payload, |change, _| visit(change))
     }
 }

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use openraft::{EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::frame::SECTOR;
 use crate::raft::{Entry, LogId, Member, NodeId, Vote};
-use crate::table::format1;
+use crate::table::BatchV1;
 
 /// Entries are kept in memory up to this many bytes. A follower further behind is served from the files.
 const CACHE: u64 = 4 << 20;
 
 /// One change to the log, as it is written. A frame's payload is a run of these, each after its 32-bit length.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum LogChange {
     /// Only read.
     AppendInFormat1(#[serde(deserialize_with = "entry_in_format_1")] Entry),
     Vote(Vote),
@@ -29,7 +30,7 @@ fn entry_in_format_1<'de, D: Deserializer<'de>>(input: D) -> Result<Entry, D::Er
     #[derive(Deserialize)]
     enum Payload {
         Blank,
-        Normal(format1::Batch),
+        Normal(BatchV1),
         Membership(openraft::Membership<NodeId, Member>),
     }
 
@@ -43,7 +44,7 @@ fn entry_in_format_1<'de, D: Deserializer<'de>>(input: D) -> Result<Entry, D::Er
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct EntryPosition {
     pub id: LogId,
     /// The sequence number of its frame.
     pub frame: u64,
@@ -52,33 +53,33 @@ pub(super) struct Place {
 }
 
 #[derive(Default)]
-pub(super) struct Index {
+pub(super) struct LogIndex {
     pub vote: Option<Vote>,
     pub committed: Option<LogId>,
     pub purged: Option<LogId>,
-    places: VecDeque<Place>,
+    places: VecDeque<EntryPosition>,
     /// The entries of the last places.
     cache: VecDeque<Entry>,
     end: u64,
 }
 
-impl Index {
-    pub fn apply(&mut self, change: Change, frame: u64, size: usize) {
+impl LogIndex {
+    pub fn apply(&mut self, change: LogChange, frame: u64, size: usize) {
         match change {
-            Change::Append(entry) | Change::AppendInFormat1(entry) => {
+            LogChange::Append(entry) | LogChange::AppendInFormat1(entry) => {
                 // A gap follows a snapshot, which covers all that came before.
                 if self.places.back().is_some_and(|last| last.id.index + 1 < entry.log_id.index) {
                     self.truncate(0);
                 }
                 self.truncate(self.position(entry.log_id.index));
-                self.places.push_back(Place { id: entry.log_id, frame, start: self.end });
+                self.places.push_back(EntryPosition { id: entry.log_id, frame, start: self.end });
                 self.cache.push_back(entry);
-                self.end += size.max(super::frame::SECTOR) as u64;
+                self.end += size.max(SECTOR) as u64;
             }
-            Change::Vote(vote) => self.vote = Some(vote),
-            Change::Committed(committed) => self.committed = committed,
-            Change::TruncateAfter(id) => self.truncate(self.position(id.next_index())),
-            Change::Purge(id) => {
+            LogChange::Vote(vote) => self.vote = Some(vote),
+            LogChange::Committed(committed) => self.committed = committed,
+            LogChange::TruncateAfter(id) => self.truncate(self.position(id.next_index())),
+            LogChange::Purge(id) => {
                 self.places.drain(..self.position(id.index + 1));
                 self.cache.drain(..self.cache.len().saturating_sub(self.places.len()));
                 self.purged = self.purged.max(Some(id));
@@ -102,7 +103,7 @@ impl Index {
         }
     }
 
-    pub fn first(&self) -> Option<Place> {
+    pub fn first(&self) -> Option<EntryPosition> {
         self.places.front().copied()
     }
 
@@ -116,7 +117,7 @@ impl Index {
     }
 
     /// The entries in the range that start within `limit` bytes of its first: where to read the older, and the rest.
-    pub fn get(&self, range: Range<u64>, limit: u64) -> (Vec<Place>, Vec<Entry>) {
+    pub fn get(&self, range: Range<u64>, limit: u64) -> (Vec<EntryPosition>, Vec<Entry>) {
         let start = self.position(range.start);
         let Some(first) = self.places.get(start) else { return Default::default() };
         let within = self.places.partition_point(|place| place.start < first.start.saturating_add(limit));

@@ -1,11 +1,15 @@
-//! The Raft log: checksummed frames in segment files, with one sync for all that is waiting.
+//! The Raft log on disk: checksummed frames in segment files, with one sync for all that is waiting.
 //!
-//! It is our own because it must tell a torn tail from damage, and run on the simulation's disk.
+//! It is our own because it must tell a write that a crash interrupted from damage, and run on the simulation's disk.
+//! This file queues changes and writes them. `frame` and `files` are the format, `index` is what memory keeps, and
+//! `storage` is the face that openraft sees.
 
 mod files;
 mod frame;
 mod index;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::ops::Range;
@@ -22,9 +26,9 @@ use tokio::time::Instant;
 
 pub(crate) use self::files::Expected;
 use self::files::Files;
-use self::index::{Change, Index, Place};
-use super::host::Folder;
-use super::{Entry, LogId, Types};
+use self::index::{EntryPosition, LogChange, LogIndex};
+use super::types::{Entry, LogId, Types};
+use crate::disk::Folder;
 use crate::metrics::Timing;
 
 /// A follower writes a frame up to this size on the node's own thread, while syncs are this fast.
@@ -32,11 +36,11 @@ const BRIEF_FRAME: usize = 256 << 10;
 const BRIEF_SYNC: Duration = Duration::from_micros(500);
 
 #[derive(Clone)]
-pub(crate) struct Log(Arc<Shared>);
+pub(crate) struct Log(Arc<LogInner>);
 
-struct Shared {
+struct LogInner {
     files: Files,
-    state: Mutex<State>,
+    state: Mutex<LogState>,
     segment_bytes: u64,
     syncs: Timing,
     /// What the last read left of its frame. A start-up replays 64 entries at a time, and a frame that was written
@@ -44,12 +48,12 @@ struct Shared {
     unread: Mutex<Option<(u64, IntoIter<Entry>)>>,
 }
 
-struct State {
-    index: Index,
+struct LogState {
+    index: LogIndex,
     /// The next frame: room for its stamp, and the changes so far.
     unwritten: Vec<u8>,
     next_frame: u64,
-    waiting: Vec<Waiter>,
+    waiting: Vec<SyncWaiter>,
     /// The commit point as the files have it. It rides along with the next frame, and needs no sync of its own.
     committed: Option<LogId>,
     is_writing: bool,
@@ -59,13 +63,13 @@ struct State {
     failure: Option<(io::ErrorKind, String)>,
 }
 
-enum Waiter {
+enum SyncWaiter {
     Raft(IOFlushed<Types>),
     Task(oneshot::Sender<io::Result<()>>),
 }
 
-impl State {
-    fn record(&mut self, change: Change) {
+impl LogState {
+    fn record(&mut self, change: LogChange) {
         let size = files::put(&change, &mut self.unwritten);
         self.index.apply(change, self.next_frame, size);
     }
@@ -78,7 +82,7 @@ impl State {
 impl Log {
     /// Blocks while it reads the files.
     pub fn open(folder: Arc<dyn Folder>, expected: Expected, segment_bytes: u64, syncs: Timing) -> io::Result<Self> {
-        let mut index = Index::default();
+        let mut index = LogIndex::default();
         let files = Files::open(folder, expected, segment_bytes, |change, frame, size| {
             index.apply(change, frame, size);
             index.trim_cache(u64::MAX);
@@ -89,7 +93,7 @@ impl Log {
         // With a snapshot on its way in, the commit point can be ahead of the entries.
         index.committed = index.committed.filter(|committed| Some(committed.index) <= index.last().index());
         let (next_frame, committed, unwritten) = (files.end().0, index.committed, vec![0; frame::STAMP]);
-        let state = State {
+        let state = LogState {
             index,
             unwritten,
             next_frame,
@@ -100,7 +104,7 @@ impl Log {
             last_sync: Duration::MAX,
             failure: None,
         };
-        Ok(Self(Arc::new(Shared { files, state: Mutex::new(state), segment_bytes, syncs, unread: Mutex::default() })))
+        Ok(Self(Arc::new(LogInner { files, state: Mutex::new(state), segment_bytes, syncs, unread: Mutex::default() })))
     }
 
     pub fn has_entries(&self) -> bool {
@@ -136,19 +140,19 @@ impl Log {
     /// Returns once everything so far is synced.
     pub async fn flush(&self) -> io::Result<()> {
         let (reply, result) = oneshot::channel();
-        self.write_for(Waiter::Task(reply));
+        self.write_for(SyncWaiter::Task(reply));
         result.await.map_err(|_| io::Error::other("the node is stopping"))?
     }
 
-    async fn record_durably(&self, change: Change) -> io::Result<()> {
+    async fn record_durably(&self, change: LogChange) -> io::Result<()> {
         self.0.state.lock().record(change);
         self.flush().await
     }
 
-    fn write_for(&self, waiter: Waiter) {
+    fn write_for(&self, waiter: SyncWaiter) {
         let mut state = self.0.state.lock();
         let is_brief = state.is_following && state.last_sync < BRIEF_SYNC && state.unwritten.len() < BRIEF_FRAME;
-        let is_brief = is_brief && matches!(waiter, Waiter::Raft(_));
+        let is_brief = is_brief && matches!(waiter, SyncWaiter::Raft(_));
         state.waiting.push(waiter);
         if !std::mem::replace(&mut state.is_writing, true) {
             drop(state);
@@ -170,7 +174,7 @@ impl Log {
     }
 }
 
-impl Shared {
+impl LogInner {
     /// Writes frames until nobody is waiting.
     fn write_all(&self) {
         let mut buffer = Vec::new();
@@ -181,14 +185,15 @@ impl Shared {
                 state.is_writing = false;
                 return;
             }
-            let Index { vote, committed, purged, .. } = state.index;
+            let LogIndex { vote, committed, purged, .. } = state.index;
             if std::mem::replace(&mut state.committed, committed) != committed {
-                files::put(&Change::Committed(committed), &mut state.unwritten);
+                files::put(&LogChange::Committed(committed), &mut state.unwritten);
             }
-            let is_too_long = |state: &State| frame::sealed_len(state.unwritten.len()) as u64 > free;
+            let is_too_long = |state: &LogState| frame::sealed_len(state.unwritten.len()) as u64 > free;
             // A segment starts by restating all that the ones before it say, but for their entries.
             if used == 0 || is_too_long(&state) {
-                let restated = [vote.map(Change::Vote), purged.map(Change::Purge), Some(Change::Committed(committed))];
+                let restated =
+                    [vote.map(LogChange::Vote), purged.map(LogChange::Purge), Some(LogChange::Committed(committed))];
                 restated.iter().flatten().for_each(|change| _ = files::put(change, &mut state.unwritten));
             }
             let is_full = is_too_long(&state);
@@ -214,8 +219,8 @@ impl Shared {
             drop(state);
             for (waiter, result) in results {
                 match waiter {
-                    Waiter::Raft(callback) => callback.io_completed(result),
-                    Waiter::Task(reply) => drop(reply.send(result)),
+                    SyncWaiter::Raft(callback) => callback.io_completed(result),
+                    SyncWaiter::Task(reply) => drop(reply.send(result)),
                 }
             }
         }
@@ -234,7 +239,7 @@ impl Shared {
     }
 
     /// Reads the entries at these places, but for any at the start that were purged meanwhile.
-    fn read(&self, places: &[Place]) -> io::Result<Vec<Entry>> {
+    fn read(&self, places: &[EntryPosition]) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::with_capacity(places.len());
         for places in places.chunk_by(|one, next| one.frame == next.frame) {
             let (before, mut rest) = (entries.len(), self.entries_from(&places[0])?);
@@ -249,7 +254,7 @@ impl Shared {
     }
 
     /// The entries of this place's frame, from that place or earlier.
-    fn entries_from(&self, place: &Place) -> io::Result<IntoIter<Entry>> {
+    fn entries_from(&self, place: &EntryPosition) -> io::Result<IntoIter<Entry>> {
         if let Some((frame, rest)) = self.unread.lock().take()
             && frame == place.frame
             && rest.as_slice().first().is_some_and(|next| next.log_id == place.id)
@@ -258,13 +263,10 @@ impl Shared {
         }
         let mut entries = Vec::new();
         self.files.read(place.frame, |change| {
-            if let Change::Append(entry) | Change::AppendInFormat1(entry) = change {
+            if let LogChange::Append(entry) | LogChange::AppendInFormat1(entry) = change {
                 entries.push(entry);
             }
         })?;
         Ok(entries.into_iter())
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -8,8 +8,8 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use tokio::sync::oneshot;
 
-use super::index::Change;
-use super::{Log, Waiter};
+use super::index::LogChange;
+use super::{Log, SyncWaiter};
 use crate::raft::{Entry, LogId, Types, Vote};
 
 /// One message to a follower carries about this much.
@@ -54,7 +54,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.record_durably(Change::Vote(*vote)).await
+        self.record_durably(LogChange::Vote(*vote)).await
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
@@ -72,21 +72,21 @@ impl RaftLogStorage<Types> for Log {
     {
         let unwritten = {
             let mut state = self.0.state.lock();
-            entries.into_iter().for_each(|entry| state.record(Change::Append(entry)));
+            entries.into_iter().for_each(|entry| state.record(LogChange::Append(entry)));
             state.unwritten.len()
         };
-        self.write_for(Waiter::Raft(callback));
+        self.write_for(SyncWaiter::Raft(callback));
         if unwritten > MAX_UNWRITTEN { self.flush().await } else { Ok(()) }
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.record_durably(Change::TruncateAfter(last)).await
+        self.record_durably(LogChange::TruncateAfter(last)).await
     }
 
     /// Doesn't wait for the disk: the snapshot is durable, and a purge that a crash undoes is made again.
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
-        self.0.state.lock().record(Change::Purge(upto));
-        self.write_for(Waiter::Task(oneshot::channel().0));
+        self.0.state.lock().record(LogChange::Purge(upto));
+        self.write_for(SyncWaiter::Task(oneshot::channel().0));
         Ok(())
     }
 }

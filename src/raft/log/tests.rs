@@ -1,17 +1,20 @@
 //! The log's files after crashes and damage, on a real disk.
 
-use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
 
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::{EntryPayload, RaftLogReader};
 use tempfile::TempDir;
 
+use super::Log;
+use super::files::Expected;
 use super::frame::SECTOR;
-use super::*;
-use crate::embedded::DataDir;
-use crate::raft::{NodeId, Vote};
+use crate::disk::{DataDir, Folder};
+use crate::metrics::Timing;
+use crate::raft::{Entry, LogId, NodeId, Vote};
 use crate::record::{Action, Batch, Command, Fence, KeyId, Nonce, StoredResponse, Token};
 
 struct Disk {

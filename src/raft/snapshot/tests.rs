@@ -1,16 +1,26 @@
 //! Snapshots on a real disk, and their decoders under damage and noise.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::{fs, io};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use sha2::Digest;
 use tempfile::TempDir;
 
-use super::*;
-use crate::embedded::DataDir;
+use super::files::{FOLDER, Snapshots};
+use super::manifest::Manifest;
+use super::reader::Pieces;
+use super::transfer::{Archive, Incoming};
+use crate::disk::{DataDir, Folder};
+use crate::raft::SnapshotMeta;
 use crate::record::{
     Action, Ask, Batch, Command, Fingerprint, Key, Millis, Nonce, Outcome, StoredResponse, Terms, Time,
 };
+use crate::table::piece::Piece;
+use crate::table::{Checkpoint, Table};
+use crate::wire::{codec, fuzz};
 
 fn open(dir: &TempDir) -> io::Result<Arc<Snapshots>> {
     Snapshots::open(DataDir::lock(dir.path())?.blocking_folder().folder(FOLDER)?)
@@ -43,8 +53,8 @@ fn run(table: &Table, keys: std::ops::Range<u32>) {
 }
 
 fn save(snapshots: &Snapshots, table: &Table) -> Arc<Manifest> {
-    let (image, pieces) = table.capture();
-    snapshots.extend(SnapshotMeta::default(), image, &pieces).unwrap()
+    let (checkpoint, pieces) = table.capture();
+    snapshots.extend(SnapshotMeta::default(), checkpoint, &pieces).unwrap()
 }
 
 fn digest_on_disk(dir: &TempDir) -> io::Result<String> {
@@ -149,17 +159,16 @@ fn no_manifest_or_piece_makes_the_decoders_panic() {
     let manifest = snapshots.current().unwrap();
     let pieces: Vec<_> = Pieces::new(snapshots.folder.clone(), manifest.clone()).map(Result::unwrap).collect();
     let mut sound = Vec::new();
-    codec::encode(&manifest.image, &mut sound);
+    codec::encode(&manifest.checkpoint, &mut sound);
     let (mut rng, mut loaded) = (StdRng::seed_from_u64(1), 0);
     for _ in 0..crate::wire::fuzz::rounds() / 10 {
         let in_image = rng.random_bool(0.5);
-        let mut noise =
-            |bytes: &[u8], is_on| if is_on { crate::wire::fuzz::mutate(bytes, &mut rng) } else { bytes.into() };
-        let Ok(image) = codec::decode_large::<Image>(&noise(&sound, in_image)) else { continue };
+        let mut noise = |bytes: &[u8], is_on| if is_on { fuzz::mutate(bytes, &mut rng) } else { bytes.into() };
+        let Ok(checkpoint) = codec::decode_large::<Checkpoint>(&noise(&sound, in_image)) else { continue };
         let pieces =
             pieces.iter().map(|piece| Ok(Piece { shelf: piece.shelf, bytes: noise(&piece.bytes, !in_image).into() }));
         let table = Table::default();
-        if table.load(image, pieces).is_ok() {
+        if table.load(checkpoint, pieces).is_ok() {
             loaded += 1;
             run(&table, 0..10);
             apply(&table, 1_000_000_000, Vec::new());

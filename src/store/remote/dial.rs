@@ -1,10 +1,12 @@
 //! Opens a link: an HTTP request to a node's API port, upgraded to binary frames.
 
 use std::error::Error as StdError;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, UPGRADE};
 use http::{HeaderValue, StatusCode, Uri};
 use http_body_util::Empty;
@@ -12,15 +14,15 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
-use super::ConnectOptions;
-use crate::store::{Error, PROTOCOL, UPGRADE_PATH};
+use crate::store::error::Error;
+use crate::store::request::{PROTOCOL, UPGRADE_PATH};
 use crate::wire::{Io, Secrets, socket, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-type Failure = Box<dyn StdError + Send + Sync>;
+type DialError = Box<dyn StdError + Send + Sync>;
 
-pub(super) struct Dialer {
+pub(crate) struct Dialer {
     /// `host:port`.
     address: String,
     tls: Option<(TlsConnector, ServerName<'static>)>,
@@ -63,7 +65,7 @@ impl Dialer {
         Error::Connect(format!("{}: {cause}", self.address))
     }
 
-    async fn connect(&self) -> Result<Box<dyn Io>, Failure> {
+    async fn connect(&self) -> Result<Box<dyn Io>, DialError> {
         let socket = socket::connect(&self.address, TIMEOUT).await?;
         match &self.tls {
             Some((connector, name)) => self.upgrade(connector.connect(name.clone(), socket).await?).await,
@@ -71,7 +73,7 @@ impl Dialer {
         }
     }
 
-    async fn upgrade(&self, io: impl Io) -> Result<Box<dyn Io>, Failure> {
+    async fn upgrade(&self, io: impl Io) -> Result<Box<dyn Io>, DialError> {
         let request = http::Request::get(UPGRADE_PATH)
             .header(HOST, &self.address)
             .header(AUTHORIZATION, &self.authorization)
@@ -83,14 +85,21 @@ impl Dialer {
             let response = sender.send_request(request).await?;
             match response.status() {
                 StatusCode::SWITCHING_PROTOCOLS => Ok(hyper::upgrade::on(response).await?),
-                StatusCode::UNAUTHORIZED => Err(Failure::from(Error::Unauthorized)),
+                StatusCode::UNAUTHORIZED => Err(DialError::from(Error::Unauthorized)),
                 status => {
                     Err(format!("it answered {status}: not a node's API port, or it doesn't speak {PROTOCOL}").into())
                 }
             }
         };
-        let driver = async { connection.with_upgrades().await.map_err(Failure::from) };
+        let driver = async { connection.with_upgrades().await.map_err(DialError::from) };
         let (upgraded, ()) = tokio::try_join!(exchange, driver)?;
         Ok(Box::new(TokioIo::new(upgraded)))
     }
+}
+
+/// More settings for [`Store::connect_with`].
+#[derive(Clone, Debug, Default)]
+pub struct ConnectOptions {
+    /// A PEM file of authorities to trust for `https` addresses, beside the system's.
+    pub ca_file: Option<PathBuf>,
 }

@@ -5,7 +5,9 @@ mod rules;
 mod schemes;
 mod space;
 
-use super::{Piece, Table, Upkeep};
+use super::handle::Table;
+use super::piece::Piece;
+use super::stats::Maintenance;
 use crate::record::{
     ASK_WINDOW, Action, Ask, Batch, Command, Fingerprint, Grant, Key, KeyState, Millis, Nonce, OnUnknown, Outcome,
     RuleVersion, StoredResponse, Terms, Token,
@@ -50,7 +52,7 @@ impl Replica {
     /// Moves time on, and sweeps all that is due.
     fn wait(&self, millis: u64) {
         self.apply(millis, Vec::new());
-        while self.table.upkeep() == Upkeep::Sweep {
+        while self.table.maintenance() == Maintenance::Sweep {
             self.apply(0, Vec::new());
         }
     }
@@ -89,12 +91,12 @@ impl Replica {
 
     /// Takes a snapshot, and loads it into a new table.
     fn restart(&mut self) -> Replica {
-        let (image, pieces) = self.table.capture();
+        let (checkpoint, pieces) = self.table.capture();
         self.saved.extend(pieces);
-        self.saved.retain(|piece| image.shelves().any(|shelf| shelf == piece.shelf));
+        self.saved.retain(|piece| checkpoint.shelves().any(|shelf| shelf == piece.shelf));
         let copy = || self.saved.iter().map(|piece| Piece { shelf: piece.shelf, bytes: piece.bytes.clone() });
         let table = Table::default();
-        table.load(image, copy().map(Ok)).unwrap();
+        table.load(checkpoint, copy().map(Ok)).unwrap();
         Replica { table, rule: self.rule, limit: self.limit, saved: copy().collect() }
     }
 }

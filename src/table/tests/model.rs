@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
-use crate::record::Refusal;
+use super::{Replica, TERMS, key};
+use crate::record::{Action, Key, Millis, OnUnknown, Outcome, Refusal, StoredResponse, Token};
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -214,7 +214,7 @@ fn check(steps: Vec<Step>) {
                     Step::Complete(_) => Action::Complete { token, response },
                     Step::Release(_) => Action::Release { token },
                     Step::Renew(_) => Action::Renew { token, lease: None },
-                    Step::Hold(_) => Action::Hold { token },
+                    Step::Hold(_) => Action::GiveUp { token },
                     _ => Action::Withdraw { nonce: token.holder },
                 };
                 (name, action, model.end(name, token.holder.0, step))
@@ -231,7 +231,7 @@ fn check(steps: Vec<Step>) {
             grants.push((name, grant.token));
         }
     }
-    assert_eq!(replica.table.census(), restarted.table.census());
+    assert_eq!(replica.table.stats(), restarted.table.stats());
     assert_eq!(replica.table.capture().0, restarted.table.capture().0);
     assert_eq!(replica.table.digest(), restarted.table.digest());
 }

@@ -1,7 +1,9 @@
 //! The cases that the model leaves out, or that deserve a name.
 
-use super::*;
-use crate::record::Refusal;
+use super::{Replica, TERMS, granted, key};
+use crate::record::{
+    ASK_WINDOW, Action, Ask, Command, Fingerprint, KeyState, Nonce, OnUnknown, Outcome, Refusal, StoredResponse, Terms,
+};
 
 #[test]
 fn a_delayed_copy_of_a_claim_gets_nothing_after_its_release() {
@@ -63,7 +65,7 @@ fn a_held_key_outlasts_its_retention_until_an_operator_settles_it() {
 
     store.wait(100 * TERMS.retention.0);
     assert_eq!(store.claim(key, 2), Refusal::Unknown.into());
-    assert_eq!(store.table.census().held, 1);
+    assert_eq!(store.table.stats().held, 1);
     assert_eq!(store.table.list(KeyState::Unknown, None, 9)[0].id, Some(key.id(&ask.fingerprint)));
     assert_eq!(settle(false), Outcome::Done);
     assert_eq!(granted(store.claim(key, 2)).attempt, 1);
@@ -118,7 +120,7 @@ fn responses_of_every_size_survive_a_snapshot_taken_in_the_middle_of_a_sweep() {
     }
     // An entry with one command sweeps only a few of the first sixty.
     store.apply(6_000, vec![Command { key: keys[0].id, action: Action::Lookup }]);
-    assert!((61..120).contains(&store.table.census().completed));
+    assert!((61..120).contains(&store.table.stats().completed));
 
     let restarted = store.restart();
     assert_eq!(restarted.table.digest(), store.table.digest());

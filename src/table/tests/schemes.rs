@@ -1,11 +1,14 @@
 //! The list of schemes, and what the rule does only for the keys of HTTP requests.
 
-use super::*;
-use crate::record::{Alias, Hashing, Refusal, Scheme, SchemeAction, SchemeId, Space};
+use super::{Replica, TERMS, granted, key};
+use crate::record::{
+    Action, Alias, Ask, Hashing, Key, KeyState, Millis, OnUnknown, Outcome, Refusal, RuleVersion, SchemeAction,
+    SchemeId, Space, StoredResponse, StoredScheme,
+};
 
 impl Replica {
     fn register(&self, settings: &str, made_unrecorded: bool) -> SchemeId {
-        let scheme = Box::new(Scheme { group: "gateway".into(), settings: settings.into() });
+        let scheme = Box::new(StoredScheme { group: "gateway".into(), settings: settings.into() });
         let id = scheme.id();
         self.send(key("any"), Action::Schemes(SchemeAction::Register { scheme, made_unrecorded }));
         id
@@ -74,7 +77,7 @@ fn a_run_that_failed_is_found_by_its_alias_and_is_no_expired_key() {
     let scheme = store.register("old", false);
     let token = granted(store.claim_under(scheme, key("old"), 1, &[])).token;
     assert_eq!(store.send(key("old"), Action::ReleaseFailed { token }), Outcome::Done);
-    assert_eq!((store.state(key("old")), store.table.census().expired), (KeyState::Absent, 0));
+    assert_eq!((store.state(key("old")), store.table.stats().expired), (KeyState::Absent, 0));
     assert_eq!(store.claim_under(scheme, key("new"), 2, &[key("old")]), Outcome::UnderAlias(0));
     granted(store.claim_under(scheme, key("old"), 2, &[key("new")]));
 }
@@ -102,7 +105,7 @@ fn rejections_hold_at_most_half_of_the_store_with_their_markers() {
         if stranger % 3_000 == 2_999 {
             store = store.restart();
         }
-        let bars = store.table.contents.lock().barred.len() as u64 * Space::BAR;
-        assert!(store.table.census().used - bars < Space::capacity(1 << 20) / 2 + 1_000);
+        let bars = store.table.state.lock().barred.len() as u64 * Space::BAR;
+        assert!(store.table.stats().used - bars < Space::capacity(1 << 20) / 2 + 1_000);
     }
 }

@@ -1,7 +1,8 @@
 //! A full store, and the fair share.
 
-use super::*;
-use crate::record::{Caller, Refusal};
+use super::{Replica, TERMS, granted, key};
+use crate::record::{Action, Caller, Key, Outcome, Refusal, RuleVersion, StoredResponse};
+use crate::table::stats::Maintenance;
 
 const LIMIT: u64 = 1 << 20;
 
@@ -25,7 +26,7 @@ fn fill(store: &Replica, caller: Caller, prefix: &str) -> (Outcome, usize) {
 fn one_caller_cannot_lock_out_the_rest() {
     let store = small_store();
     assert_eq!(fill(&store, "hog".into(), "k").0, Refusal::Quota.into());
-    assert!((71..=73).contains(&(store.table.census().used * 100 / LIMIT)));
+    assert!((71..=73).contains(&(store.table.stats().used * 100 / LIMIT)));
 
     let (refusal, ran) = fill(&store, "second".into(), "k");
     assert_eq!((refusal, ran), (Refusal::Quota.into(), 95), "a small caller runs until it holds a tenth");
@@ -59,7 +60,7 @@ fn a_full_store_finishes_and_replays_what_it_has_and_recovers_by_itself() {
     assert_eq!(store.stored(running[0].0).body().len(), 90_000, "the headroom takes the first");
     assert!(store.stored(running[1].0).is_body_omitted());
     assert_eq!(store.stored(Key::new(Caller::anonymous(), "k0").unwrap()).body().len(), 900, "nothing is evicted");
-    assert!(store.table.census().used <= LIMIT);
+    assert!(store.table.stats().used <= LIMIT);
 
     store.wait(TERMS.retention.0 + 1_000);
     assert!(fill(&store, Caller::anonymous(), "later").1 > 700);
@@ -97,12 +98,12 @@ fn once_all_is_forgotten_nothing_is_left() {
     store.send(key("released"), Action::Release { token: granted(store.claim(key("released"), 1)).token });
 
     store.wait(TERMS.retention.0 + 1_000);
-    let census = store.table.census();
-    assert_eq!((census.completed, census.expired), (0, ran as u64 + 1));
-    assert!(census.used < 33 * census.expired);
+    let stats = store.table.stats();
+    assert_eq!((stats.completed, stats.expired), (0, ran as u64 + 1));
+    assert!(stats.used < 33 * stats.expired);
 
     store.wait(TERMS.remember.0 + 2_000);
-    assert_eq!((store.table.census().used, store.table.upkeep()), (0, Upkeep::None));
+    assert_eq!((store.table.stats().used, store.table.maintenance()), (0, Maintenance::None));
     assert_eq!((store.table.results.index.slots().count(), store.table.results.blocks.len()), (0, 0));
-    assert_eq!(store.table.contents.lock().markers.iter().count(), 0);
+    assert_eq!(store.table.state.lock().markers.iter().count(), 0);
 }
