@@ -104,9 +104,14 @@ impl Answer {
     }
 }
 
-/// Whether a response with this status finishes its key. Any other releases it.
+/// Whether a response with this status finishes its key.
 pub fn is_stored(status: u16) -> bool {
     matches!(status, 200..=299 | 302 | 303 | 400..=499) && !matches!(status, 401 | 403 | 408 | 425 | 429)
+}
+
+/// Whether a response with this status frees its key. A proxy sends 504 or 524 while the work goes on, so those don't.
+pub fn is_released(status: u16) -> bool {
+    !is_stored(status) && !matches!(status, 504 | 524)
 }
 
 /// One request from a gateway to the upstream.

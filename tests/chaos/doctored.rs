@@ -108,6 +108,15 @@ fn a_takeover_within_the_lease_is_found() {
 }
 
 #[test]
+fn a_504_keeps_the_claim_for_its_lease() {
+    let (timed_out, first) = (call(10, 40, response(0, 504, "first")), run(0, 1, (20, 30), 504));
+    let kept = [timed_out.clone(), call(50, 60, json!("in_flight")), call(2050, 2080, response(1, 201, "first"))];
+    with_key(&kept, &[first.clone(), run(2, 2, (2060, 2070), 201)], 1).passes();
+    let released = [timed_out, call(50, 80, response(1, 201, "first"))];
+    assert_eq!(with_key(&released, &[first, run(1, 1, (60, 70), 201)], 1).failures(), ["linearizable", "runs"]);
+}
+
+#[test]
 fn two_grants_of_one_key_are_found() {
     let calls = [call(10, 60, response(0, 201, "first")), call(11, 61, response(1, 201, "unstored"))];
     let runs = [run(0, 1, (20, 50), 201), run(1, 1, (21, 51), 201)];

@@ -5,7 +5,7 @@
 
 use porcupine_rs::{Model, Operation, check_operations};
 
-use crate::chaos::history::{Answer, Call, Delivery, Key, Micros, Run, is_stored};
+use crate::chaos::history::{Answer, Call, Delivery, Key, Micros, Run, is_released, is_stored};
 
 /// A gateway waits five seconds for a release before it delivers the response regardless.
 const RELEASE_WAIT: Micros = 4_500_000;
@@ -112,8 +112,10 @@ fn ending(index: usize, run: &Run, call: &Call) -> Option<(Micros, Micros, Step)
     let is_delivered = matches!(call.answer, Answer::Response { delivery: Delivery::First, .. });
     let (is_certain, step) = if is_stored(ending.status) {
         (is_delivered, Step::Complete { run: index, is_acknowledged: is_delivered })
-    } else {
+    } else if is_released(ending.status) {
         (is_delivered && call.end.saturating_sub(ending.at) < RELEASE_WAIT, Step::Release(index))
+    } else {
+        return None;
     };
     Some((ending.at, if is_certain { call.end } else { Micros::MAX }, step))
 }

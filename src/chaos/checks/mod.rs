@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::cluster::NODES;
-use super::history::{Answer, Call, History, Key, Micros, Run, is_stored};
+use super::history::{Answer, Call, History, Key, Micros, Run, is_released};
 use super::node;
 
 /// A run that finished fewer keys than this shows nothing.
@@ -122,12 +122,11 @@ fn second_run(key: &Key, lease: Micros) -> Option<String> {
     let mut runs: Vec<&Run> = key.runs.iter().collect();
     runs.sort_by_key(|run| run.fence);
     runs.array_windows().find_map(|[earlier, later]| {
-        let is_released = earlier.ending.is_some_and(|ending| !is_stored(ending.status) && ending.at <= later.start);
+        let was_freed = earlier.ending.is_some_and(|ending| is_released(ending.status) && ending.at <= later.start);
         let gap = later.start.saturating_sub(key.calls.get(earlier.call)?.start);
         let is_takeover = later.attempt > earlier.attempt && gap + ROUNDING >= lease;
         let (first, second, millis) = (earlier.attempt, later.attempt, gap / 1000);
-        (!is_released && !is_takeover)
-            .then(|| format!("attempt {second} ran {millis} ms after attempt {first} was sent"))
+        (!was_freed && !is_takeover).then(|| format!("attempt {second} ran {millis} ms after attempt {first} was sent"))
     })
 }
 

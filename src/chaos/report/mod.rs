@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::checks::{self, Check, Verdict};
-use super::history::{Answer, Call, Change, Delivery, Fault, History, Key, Micros, Run, State, is_stored};
+use super::history::{Answer, Call, Change, Delivery, Fault, History, Key, Micros, Run, State, is_released};
 
 const MOST_SLICES: u64 = 1200;
 const SHORTEST_SLICE: Micros = 100_000;
@@ -115,7 +115,7 @@ impl Figures {
             faults: history.faults.len(),
             leader_changes: leaders.len().saturating_sub(1),
             runs: runs.clone().count(),
-            released: runs.filter(|run| run.ending.is_some_and(|ending| !is_stored(ending.status))).count(),
+            released: runs.filter(|run| run.ending.is_some_and(|ending| is_released(ending.status))).count(),
             takeovers: keys.clone().map(Key::takeovers).sum(),
             reruns: keys.clone().map(Key::reruns).sum(),
             reruns_answered_differently: keys.clone().filter(differs).count(),
