@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Scenario;
 use crate::chaos::PATIENCE;
+use crate::chaos::cluster::others;
 use crate::chaos::history::FaultKind;
+use crate::chaos::relay::Flow;
 use crate::chaos::stage::{Stage, names};
 use crate::chaos::tap::Moment;
 use crate::chaos::traffic::Manner;
@@ -28,6 +30,8 @@ const SUSTAINABLE: u32 = 16;
 const FLOOD: Duration = Duration::from_secs(2);
 /// A flood of the store ends early at this many claims, since they are made in this process.
 const MOST_CLAIMS: u32 = 200_000;
+/// More claims than a node admits at once, which is about 16,000, and too few for the client to refuse any itself.
+const BURST: usize = 24_000;
 /// How much a node's resident memory may grow under pressure.
 const MOST_GROWTH: u64 = 256 << 20;
 
@@ -43,7 +47,7 @@ pub fn all() -> Vec<Scenario> {
         .alone_with(FEW_CONNECTIONS),
         Scenario::new(
             "overload-store",
-            "Offer the store ten times the claims that it was seen to sustain",
+            "Offer a node more claims than it admits, and the store ten times what it sustains",
             overload_store,
         )
         .alone_with(""),
@@ -172,24 +176,30 @@ fn refusals(offered: usize, waits: &mut [Duration]) -> String {
     format!("{} of {offered} were refused{}", waits.len(), median.unwrap_or_default())
 }
 
+/// Claims and completes a new key. A refusal comes with how long it took.
+async fn cycle(store: Store) -> Result<(), (Error, Duration)> {
+    let options = ClaimOptions { lease: Some(PATIENCE), ..<_>::default() };
+    let asked = Instant::now();
+    let claim = claim(&store, "flood", &options).await.map_err(|error| (error, asked.elapsed()))?;
+    // A result that has to wait is tried again in the background.
+    let _ = complete(claim).await;
+    Ok(())
+}
+
 async fn overload_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+    exceed_admission(stage, others(leader)[0]).await?;
+    flood_store(stage, stage.mend().await?).await
+}
+
+/// A fast machine may grant all of this flood.
+async fn flood_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
     let store = connect(stage, leader).await?;
-    let cycle = async |store: Store| {
-        let options = ClaimOptions { lease: Some(PATIENCE), ..<_>::default() };
-        let asked = Instant::now();
-        let claim = claim(&store, "flood", &options).await.map_err(|error| (error, asked.elapsed()))?;
-        // A result that has to wait is tried again in the background.
-        let _ = complete(claim).await;
-        Ok::<_, (Error, Duration)>(())
-    };
     let steady =
         stream::repeat(store.clone()).map(cycle).buffer_unordered(256).take_until(sleep(Duration::from_secs(1)));
     let sustained = steady.filter(|cycle| std::future::ready(cycle.is_ok())).count().await as u32;
 
-    // However slow the machine, the flood is more than a node admits at once.
-    let claims = (sustained * 10 * FLOOD.as_secs() as u32).clamp(MOST_CLAIMS / 8, MOST_CLAIMS);
-    let (rate, began, mut cycles) =
-        ((sustained * 10).max(claims / FLOOD.as_secs() as u32), Instant::now(), JoinSet::new());
+    let (rate, began, mut cycles) = (sustained.max(1) * 10, Instant::now(), JoinSet::new());
+    let claims = (rate * FLOOD.as_secs() as u32).min(MOST_CLAIMS);
     let flood = async {
         for number in 0..claims {
             if number % 256 == 0 {
@@ -206,6 +216,34 @@ async fn overload_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
     stage.recorder.expect(errors.iter().all(Error::is_retryable), what);
     timeout(PATIENCE, store.flush()).await.context("the flood's results were never stored")?;
     stage.expect_service(leader, "the store recovers").await.map(drop)
+}
+
+/// Nothing that the node has admitted can commit until its first refusal, so it fills up however fast it is.
+async fn exceed_admission(stage: &Stage, node: usize) -> anyhow::Result<()> {
+    let store = connect(stage, node).await?;
+    let what = format!("cut off {}, until it refuses a claim", names(&[node]));
+    stage.hinder(&stage.cluster.between(&[node], &others(node)), Flow::Held, what).await;
+    let burst = async {
+        let (mut cycles, mut refused) = (JoinSet::from_iter((0..BURST).map(|_| cycle(store.clone()))), Vec::new());
+        while let Some(cycle) = cycles.join_next().await {
+            if let Err(refusal) = cycle? {
+                if refused.is_empty() {
+                    stage.cluster.open_valves();
+                }
+                refused.push(refusal);
+            }
+        }
+        Ok(refused)
+    };
+    let burst = async { timeout(PATIENCE, burst).await.context("some claims were neither granted nor refused")? };
+    let refused = press(stage, node, format!("offer {} {BURST} claims at once", names(&[node])), burst).await?;
+    let overloads = refused.iter().filter(|(error, _)| *error == Error::Overloaded);
+    let mut waits: Vec<_> = overloads.map(|(_, wait)| *wait).collect();
+    let what = format!("a node refuses what it can't hold, as overloaded: {}", refusals(BURST, &mut waits));
+    stage.recorder.expect(!waits.is_empty() && refused.iter().all(|(error, _)| error.is_retryable()), what);
+    stage.mend().await?;
+    timeout(PATIENCE, store.flush()).await.context("the burst's results were never stored")?;
+    stage.expect_service(node, "the node that refused recovers").await.map(drop)
 }
 
 async fn junk(stage: &Stage, leader: usize) -> anyhow::Result<()> {
