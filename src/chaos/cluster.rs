@@ -22,6 +22,8 @@ use crate::cli::process::Signal;
 
 pub const NODES: usize = 3;
 pub const CALLER: &str = "chaos-caller";
+/// The line of the settings that says who a caller is, until a scenario edits it.
+pub const IDENTITY: &str = r#"gateway.caller = "header:chaos-caller""#;
 
 pub struct Cluster {
     pub nodes: Vec<Arc<Node>>,
@@ -34,6 +36,8 @@ pub struct Cluster {
     /// `links[a][b]` governs all that a says to b, whichever of them dialed.
     links: [[Arc<Valve>; NODES]; NODES],
     own_addresses: Vec<String>,
+    /// Each node's settings, all but the [`IDENTITY`].
+    fixed_settings: Vec<String>,
 }
 
 /// The two nodes beside this one.
@@ -56,6 +60,7 @@ impl Cluster {
         let nodes = (0..NODES).map(node).collect::<anyhow::Result<Vec<_>>>()?;
         let links: [[Arc<Valve>; NODES]; NODES] = Default::default();
         let (mut fronts, mut side_doors, mut upstreams, mut own_addresses) = (vec![], vec![], vec![], vec![]);
+        let mut fixed_settings = Vec::new();
         for (from, node) in nodes.iter().enumerate() {
             let mut members = Vec::new();
             for (to, peer) in nodes.iter().cloned().enumerate() {
@@ -69,10 +74,17 @@ impl Cluster {
                 doors.push(Relay::to(move || node.ports().map(|ports| ports.gateway)).await?);
             }
             let upstream = Relay::to(move || Some(upstream)).await?;
-            fs::write(&node.config, settings(&node.name, &members, upstream.address) + extra)?;
+            fixed_settings.push(settings(&node.name, &members, upstream.address) + extra);
             upstreams.push(upstream);
         }
-        Ok(Self { nodes, fronts, side_doors, upstreams, links, own_addresses })
+        let cluster = Self { nodes, fronts, side_doors, upstreams, links, own_addresses, fixed_settings };
+        (0..NODES).try_for_each(|node| cluster.configure(node, IDENTITY))?;
+        Ok(cluster)
+    }
+
+    /// Writes the node's settings, with these lines of TOML in place of the [`IDENTITY`].
+    pub fn configure(&self, node: usize, identity: &str) -> std::io::Result<()> {
+        fs::write(&self.nodes[node].config, format!("{}\n{identity}\n", self.fixed_settings[node]))
     }
 
     /// The valves on all that one of `from` says to one of `to`.
@@ -164,7 +176,6 @@ lease = "{LEASE:?}"
 log-format = "json"
 gateway.listen = "127.0.0.1:0"
 gateway.upstream = "http://{upstream}"
-gateway.caller = "header:{CALLER}"
 "#
     )
 }

@@ -121,6 +121,9 @@ pub struct Run {
     pub call: usize,
     pub attempt: u32,
     pub fence: u64,
+    /// Its `Idempotency-Id`.
+    #[serde(default)]
+    pub id: Option<String>,
     pub start: Micros,
     pub ending: Option<Ending>,
 }
@@ -170,6 +173,7 @@ pub enum FaultKind {
     Network,
     Disk,
     Load,
+    Settings,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

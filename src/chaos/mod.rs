@@ -7,7 +7,8 @@
 //! ```
 //!
 //! The nodes are plain `onceward serve` processes with no hook in them. Every fault comes from outside: a signal, a
-//! deleted directory, or a relay. The clients and the tap write one history, and the checks judge it afterwards.
+//! changed file, a limit on the process, or a relay. The clients and the tap write one history, and the checks judge it
+//! afterwards.
 
 mod checks;
 mod cluster;

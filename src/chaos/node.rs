@@ -3,11 +3,13 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures_util::FutureExt;
+use http::StatusCode;
 use onceward::Secrets;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -16,8 +18,8 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
 
 use super::history::{Change, Recorder, State};
-use super::{PATIENCE, POLL};
-use crate::cli::client::Client;
+use super::{PATIENCE, POLL, until};
+use crate::cli::client::{Client, Refused};
 use crate::cli::process::{self, Process, Signal};
 
 /// The ports that the system gave a process, as its log tells them.
@@ -47,8 +49,26 @@ struct Life {
     state: State,
 }
 
+/// How a process ended.
+pub struct Exit {
+    pub status: ExitStatus,
+    /// The last message in its log.
+    pub message: String,
+}
+
+impl Exit {
+    /// Whether the process ended by itself with an error, and this text is in its reason.
+    pub fn blames(&self, text: &str) -> bool {
+        self.status.code().is_some_and(|code| code != 0) && self.message.contains(text)
+    }
+}
+
 pub fn name(index: usize) -> String {
     format!("n{}", index + 1)
+}
+
+fn message(line: &str) -> Option<String> {
+    Some(serde_json::from_str::<Value>(line).ok()?["message"].as_str()?.to_owned())
 }
 
 impl Node {
@@ -91,6 +111,14 @@ impl Node {
         self.api().with_timeout(within).open(http::Method::GET, probe, None).await.is_ok()
     }
 
+    /// Whether `/readyz` answers, and with 503.
+    pub async fn is_unready(&self) -> bool {
+        let error = self.api().open(http::Method::GET, "/readyz", None).await.err();
+        error
+            .and_then(|error| error.downcast::<Refused>().ok())
+            .is_some_and(|it| it.status == StatusCode::SERVICE_UNAVAILABLE)
+    }
+
     /// The process's resident memory in bytes.
     pub fn resident(&self) -> Option<u64> {
         let (pid, mut system) = (Pid::from_u32(self.life.lock().process.as_ref()?.id()), System::new().ok()?);
@@ -102,40 +130,74 @@ impl Node {
     /// Starts the process if it is down, or wakes it if it is paused.
     pub async fn revive(&self) -> anyhow::Result<()> {
         match self.state() {
-            State::Down => self.start().await?,
-            State::Paused => self.life.lock().process.iter().for_each(|process| process.signal(Signal::CONT)),
-            _ => return Ok(()),
+            State::Down if self.start().await?.is_some() => {
+                bail!("{} did not start: see {}", self.name, self.log.display())
+            }
+            State::Paused => {
+                self.signal(Signal::CONT);
+                self.enter(&mut self.life.lock(), State::Adrift);
+            }
+            _ => {}
         }
-        self.enter(&mut self.life.lock(), State::Adrift);
         Ok(())
     }
 
-    async fn start(&self) -> anyhow::Result<()> {
+    /// Starts a node that is down. If the process ends instead of serving, this gives its exit.
+    pub async fn start(&self) -> anyhow::Result<Option<Exit>> {
         let mut command = process::command(std::env::current_exe()?);
         command.args(["serve", "--config"]).arg(&self.config);
         command.env("ONCEWARD_TOKEN", self.token()).env("ONCEWARD_CLUSTER_SECRET", self.token());
-        let logged = fs::metadata(&self.log)?.len() as usize;
-        let mut process = Process::spawn(command, &self.log).with_context(|| format!("cannot start {}", self.name))?;
+        let logged = self.log_lines().len();
+        let mut process =
+            Process::spawn_piped(command, &self.log).with_context(|| format!("cannot start {}", self.name))?;
         let serving = async {
             loop {
-                let log = fs::read(&self.log).unwrap_or_default();
-                let mut lines = log.get(logged..).unwrap_or_default().split(|byte| *byte == b'\n');
-                if let Some(ports) = lines.find_map(|line| serde_json::from_slice::<Ports>(line).ok()) {
+                if let Some(ports) = self.log_lines().iter().skip(logged).find_map(|it| serde_json::from_str(it).ok()) {
                     return ports;
                 }
                 sleep(POLL).await;
             }
         };
         let ports = tokio::select! {
-            Ok(ports) = timeout(PATIENCE, serving) => Some(ports),
-            _ = timeout(PATIENCE, process.exited()) => None,
+            ports = timeout(PATIENCE, serving) => ports,
+            status = process.exited() => return Ok(Some(self.exit_with(status?))),
         };
-        if ports.is_none() {
-            bail!("{} did not start: see {}", self.name, self.log.display());
-        }
+        let ports = ports.with_context(|| format!("{} did not start: see {}", self.name, self.log.display()))?;
         let mut life = self.life.lock();
-        (life.process, life.ports) = (Some(process), ports);
+        (life.process, life.ports) = (Some(process), Some(ports));
+        self.enter(&mut life, State::Adrift);
+        Ok(None)
+    }
+
+    fn log_lines(&self) -> Vec<String> {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).lines().map(str::to_owned).collect()
+    }
+
+    fn exit_with(&self, status: ExitStatus) -> Exit {
+        Exit { status, message: self.log_lines().last().and_then(|line| message(line)).unwrap_or_default() }
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.life.lock().process.iter().for_each(|process| process.signal(signal));
+    }
+
+    /// Sends SIGHUP, and waits until the settings in the file are in force.
+    pub async fn reload(&self) -> anyhow::Result<()> {
+        let logged = self.log_lines().len();
+        self.signal(Signal::HUP);
+        let outcome = async || {
+            self.log_lines().iter().skip(logged).filter_map(|line| message(line)).find(|it| it.contains("reload"))
+        };
+        let outcome = until("the node reloads its settings", outcome).await?;
+        ensure!(outcome.starts_with("reloaded"), "{} says that {outcome}", self.name);
         Ok(())
+    }
+
+    /// Makes the process's disk take no more writes. A later process is not affected.
+    pub fn fill_disk(&self) -> anyhow::Result<()> {
+        let life = self.life.lock();
+        let process = life.process.as_ref().with_context(|| format!("{} is down", self.name))?;
+        process.fail_writes().with_context(|| format!("cannot limit the size of {}'s files", self.name))
     }
 
     pub fn pause(&self) {
@@ -146,14 +208,20 @@ impl Node {
         }
     }
 
-    /// Sends the signal at once. The future waits for the exit, and gives its status if there was a process.
-    pub fn end(&self, signal: Signal) -> impl Future<Output = Option<std::process::ExitStatus>> {
-        let process = self.life.lock().process.take().inspect(|process| process.signal(signal));
-        async move {
-            let status = timeout(PATIENCE, process?.exited()).await;
-            self.enter(&mut self.life.lock(), State::Down);
-            status.ok()?.ok()
-        }
+    /// Sends the signal at once. The future waits for the exit, and gives it if there was a process.
+    pub fn end(&self, signal: Signal) -> impl Future<Output = Option<Exit>> {
+        self.wait_for(self.life.lock().process.take().inspect(|process| process.signal(signal)))
+    }
+
+    /// From now on the process is meant to end by itself. The future waits for that, and kills one that doesn't.
+    pub fn exit(&self) -> impl Future<Output = Option<Exit>> {
+        self.wait_for(self.life.lock().process.take())
+    }
+
+    async fn wait_for(&self, process: Option<Process>) -> Option<Exit> {
+        let status = timeout(PATIENCE, process?.exited()).await;
+        self.enter(&mut self.life.lock(), State::Down);
+        Some(self.exit_with(status.ok()?.ok()?))
     }
 
     fn enter(&self, life: &mut Life, state: State) {

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::Cluster;
-use super::history::{Answer, Fault, FaultKind, Recorder};
+use super::history::{Answer, Fault, FaultKind, Key, Recorder};
 use super::relay::{Flow, Valve};
 use super::tap::Tap;
 use super::traffic::{Manner, Traffic};
@@ -70,7 +70,7 @@ impl Stage {
     pub async fn kill(&self, nodes: &[usize], when: &str) {
         let kill = async {
             let exits = join_all(nodes.iter().map(|node| self.cluster.nodes[*node].end(Signal::KILL))).await;
-            exits.into_iter().all(|exit| exit.and_then(|exit| exit.signal()) == Some(Signal::KILL.as_raw()))
+            exits.into_iter().all(|exit| exit.and_then(|exit| exit.status.signal()) == Some(Signal::KILL.as_raw()))
         };
         self.fault(FaultKind::Process, format!("kill -9 {}{when}", names(nodes)), kill).await;
     }
@@ -127,6 +127,13 @@ impl Stage {
         AbortOnDropHandle::new(tokio::spawn(async move { traffic.call(key, node, manner).await }))
     }
 
+    /// Retries at this one node, until it says something of the key itself.
+    pub async fn ask(&self, key: usize, node: usize, manner: Manner) -> anyhow::Result<Answer> {
+        let is_telling = |answer: &Answer| !matches!(answer, Answer::Refused(_) | Answer::Silence | Answer::Down);
+        until("a node answers for a key", async || Some(self.traffic.call(key, node, manner).await).filter(is_telling))
+            .await
+    }
+
     /// Retries, starting at this node, until the key has its result.
     pub async fn finish(&self, key: usize, node: usize) -> anyhow::Result<Answer> {
         let answer = timeout(PATIENCE, self.traffic.retry(key, node, Manner::default())).await;
@@ -136,10 +143,15 @@ impl Stage {
     /// Sends a new key to this one node, which must run it and store its result.
     pub async fn expect_service(&self, node: usize, what: &str) -> anyhow::Result<usize> {
         let key = self.traffic.new_key(None);
+        self.expect_result(key, node, what).await.map(|()| key)
+    }
+
+    /// Retries at this one node, which must give the key's result.
+    pub async fn expect_result(&self, key: usize, node: usize, what: &str) -> anyhow::Result<()> {
         let served = async || self.traffic.call(key, node, Manner::default()).await.result();
         until(what, served).await?;
         self.recorder.expect(true, what);
-        Ok(key)
+        Ok(())
     }
 
     /// Sends a new key to a node that has no quorum. It must be refused and not run. The caller finishes it later.
@@ -153,6 +165,12 @@ impl Stage {
     /// The attempt that each of the key's runs was told it was.
     pub fn attempts(&self, key: usize) -> Vec<u32> {
         self.recorder.history().keys[key].runs.iter().map(|run| run.attempt).collect()
+    }
+
+    /// Expects that no key from this one on has had its work done twice.
+    pub fn expect_no_reruns(&self, first_key: usize) {
+        let reruns: usize = self.recorder.history().keys[first_key..].iter().map(Key::reruns).sum();
+        self.recorder.expect(reruns == 0, "no key runs twice");
     }
 
     /// Waits until the crowd has finished this many more keys.

@@ -15,7 +15,7 @@ use http::header::{AsHeaderName, CONNECTION, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use onceward::{IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_FENCE};
+use onceward::{IDEMPOTENCY_ATTEMPT, IDEMPOTENCY_FENCE, IDEMPOTENCY_ID};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -30,6 +30,12 @@ pub const KEY: &str = "chaos-key";
 pub const CALL: &str = "chaos-call";
 pub const DELAY_MS: &str = "chaos-delay-ms";
 pub const FAIL: &str = "chaos-fail";
+// Every request has these two headers and this query parameter, so that naming them in the settings changes its hashes.
+pub const ACCOUNT: &str = "chaos-account";
+pub const TENANT: &str = "chaos-tenant";
+pub const NOTE: &str = "chaos-note=1";
+/// Before the sample's path, it makes another route for the gateways, and the same one for the real API.
+pub const SIDE_ROUTE: &str = "/chaos-side";
 /// Marks a response with the run that made it, since a rerun's status and body may be the same.
 pub const RUN: &str = "chaos-run";
 
@@ -98,10 +104,11 @@ impl Tap {
         let (key, call): (usize, _) = number(&head.headers, KEY).zip(number(&head.headers, CALL))?;
         let attempt = number(&head.headers, IDEMPOTENCY_ATTEMPT).unwrap_or(0);
         let fence = number(&head.headers, IDEMPOTENCY_FENCE).unwrap_or(0);
+        let id = number(&head.headers, IDEMPOTENCY_ID);
         let run = {
             let mut history = self.recorder.history();
             let runs = &mut history.keys.get_mut(key)?.runs;
-            runs.push(Run { call, attempt, fence, start: self.recorder.now(), ending: None });
+            runs.push(Run { call, attempt, fence, id, start: self.recorder.now(), ending: None });
             runs.len() - 1
         };
         self.pass(key, Moment::BeforeEffect).await;
@@ -126,9 +133,13 @@ impl Tap {
     }
 
     async fn forward(&self, mut request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
-        for name in [HOST.as_str(), CALLER, KEY, CALL, DELAY_MS] {
+        for name in [HOST.as_str(), CALLER, ACCOUNT, TENANT, KEY, CALL, DELAY_MS] {
             request.headers_mut().remove(name);
         }
+        let target = request.uri().to_string();
+        let target = target.strip_prefix(SIDE_ROUTE).unwrap_or(&target);
+        let without_note = target.strip_suffix(NOTE).and_then(|rest| rest.strip_suffix(['?', '&']));
+        *request.uri_mut() = without_note.unwrap_or(target).parse()?;
         let (mut head, body) = self.api.send(request).await?.into_parts();
         let body = timeout(PATIENCE, body.collect()).await.context("the response stalled")??.to_bytes();
         head.version = http::Version::HTTP_11;

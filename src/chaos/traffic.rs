@@ -1,5 +1,6 @@
 //! The clients. They send duplicates, hang up, and retry on any node until they have their key's result.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
 use onceward::{Code, IDEMPOTENCY_BODY_OMITTED, IDEMPOTENCY_ERROR, IDEMPOTENCY_REPLAYED, IDEMPOTENCY_STORED};
+use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Semaphore;
@@ -41,6 +43,13 @@ pub struct Manner {
     pub hangs_up_after: Option<Duration>,
 }
 
+/// Who sends a key, and where.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub caller: usize,
+    pub is_on_side_route: bool,
+}
+
 pub struct Traffic {
     cluster: Arc<Cluster>,
     recorder: Arc<Recorder>,
@@ -50,13 +59,15 @@ pub struct Traffic {
     prefix: String,
     is_flowing: AtomicBool,
     crowd: Arc<Semaphore>,
+    /// The keys whose sender a scenario chose.
+    senders: Mutex<HashMap<usize, Sender>>,
 }
 
 impl Traffic {
     pub fn new(cluster: Arc<Cluster>, recorder: Arc<Recorder>, client: &Client, sample: Sample) -> Arc<Self> {
         let (client, prefix) = (client.clone().with_timeout(PATIENCE), format!("chaos-{:08x}-", rand::random::<u32>()));
-        let crowd = Arc::new(Semaphore::new(CROWD as usize));
-        Arc::new(Self { cluster, recorder, client, sample, prefix, is_flowing: AtomicBool::new(false), crowd })
+        let (crowd, senders) = (Arc::new(Semaphore::new(CROWD as usize)), Mutex::default());
+        Arc::new(Self { cluster, recorder, client, sample, prefix, is_flowing: AtomicBool::new(false), crowd, senders })
     }
 
     /// Starts `rate` keys a second, whenever the crowd is let in.
@@ -89,6 +100,12 @@ impl Traffic {
         let keys = &mut self.recorder.history().keys;
         keys.push(Key { aim, ..Key::default() });
         keys.len() - 1
+    }
+
+    pub fn new_key_from(&self, sender: Sender, aim: Option<String>) -> usize {
+        let key = self.new_key(aim);
+        self.senders.lock().insert(key, sender);
+        key
     }
 
     /// The key that a row of the ledger belongs to.
@@ -132,6 +149,11 @@ impl Traffic {
 
     /// Sends the request once, and records what came of it.
     pub async fn call(&self, key: usize, node: usize, manner: Manner) -> Answer {
+        self.call_until(key, node, manner, sleep(manner.hangs_up_after.unwrap_or(PATIENCE))).await
+    }
+
+    /// The same, from a client that hangs up when `patience` ends.
+    pub async fn call_until(&self, key: usize, node: usize, manner: Manner, patience: impl Future) -> Answer {
         let call = {
             let mut history = self.recorder.history();
             // A client that is still retrying when the run ends finds the history gone.
@@ -141,8 +163,11 @@ impl Traffic {
             calls.len() - 1
         };
         let answer = if self.cluster.nodes[node].ports().is_some() {
-            let sent = timeout(manner.hangs_up_after.unwrap_or(PATIENCE), self.send(key, call, node, manner)).await;
-            sent.ok().and_then(Result::ok).unwrap_or(Answer::Silence)
+            tokio::select! {
+                biased;
+                answer = self.send(key, call, node, manner) => answer.unwrap_or(Answer::Silence),
+                _ = patience => Answer::Silence,
+            }
         } else {
             Answer::Down
         };
@@ -154,9 +179,16 @@ impl Traffic {
 
     async fn send(&self, key: usize, call: usize, node: usize, manner: Manner) -> anyhow::Result<Answer> {
         let mut request = self.sample.request(&format!("{}{key}", self.prefix), manner.is_misuse)?;
+        let usual = Sender { caller: key % CALLERS, is_on_side_route: false };
+        let Sender { caller, is_on_side_route } = self.senders.lock().get(&key).copied().unwrap_or(usual);
+        let route = if is_on_side_route { tap::SIDE_ROUTE } else { "" };
+        let separator = if request.uri().query().is_some() { '&' } else { '?' };
+        *request.uri_mut() = format!("{route}{}{separator}{}", request.uri(), tap::NOTE).parse()?;
         let headers = request.headers_mut();
         let numbers = [
-            (CALLER, Some(key % CALLERS)),
+            (CALLER, Some(caller)),
+            (tap::ACCOUNT, Some(caller)),
+            (tap::TENANT, Some(caller % 2)),
             (tap::KEY, Some(key)),
             (tap::CALL, Some(call)),
             (tap::FAIL, manner.fails.then_some(1)),

@@ -130,6 +130,19 @@ fn a_fence_given_twice_is_found() {
 }
 
 #[test]
+fn an_id_that_changes_is_found_unless_nothing_was_done_under_the_first() {
+    let retried_after = |status| {
+        let calls = [call(10, 40, response(0, status, "first")), call(50, 80, response(1, 201, "first"))];
+        let mut runs = [run(0, 1, (20, 30), status), run(1, 1, (60, 70), 201)];
+        (runs[0]["id"], runs[1]["id"]) = ("0a".into(), "0b".into());
+        with_key(&calls, &runs, 1)
+    };
+    assert_eq!(retried_after(503).failures(), ["runs"]);
+    retried_after(429).passes();
+    assert!(REAL["keys"][0]["runs"][0]["id"].is_string());
+}
+
+#[test]
 fn a_missing_or_second_row_is_found() {
     for rows in [0, 2] {
         assert_eq!(judge(|history| history["keys"][3]["rows"] = rows.into()).failures(), ["ledger"]);

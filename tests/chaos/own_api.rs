@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::routing::put;
 use tokio::runtime::Runtime;
 
@@ -19,9 +19,13 @@ struct Api {
 fn api() -> Api {
     let (runtime, orders) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
     let taken = orders.clone();
-    let order = async move |headers: HeaderMap, body: String| {
+    let order = async move |uri: Uri, headers: HeaderMap, body: String| {
         if headers.get("authorization").is_none_or(|token| token != "Bearer s3cret") {
             return (StatusCode::UNAUTHORIZED, String::new());
+        }
+        // What the clients add for the gateways must not reach the API.
+        if uri.query().is_some() || headers.keys().any(|name| name.as_str().starts_with("chaos-")) {
+            return (StatusCode::BAD_REQUEST, String::new());
         }
         let mut taken = taken.lock().unwrap();
         taken.push(body);

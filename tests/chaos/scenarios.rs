@@ -25,7 +25,10 @@ scenarios! {
     kill_majority kill_all pause_leader pause_holder restart_in_turn storm
     partition_leader partition_follower partition_one_way partition_bridge delay drop_responses drop_upstream_responses
     wipe_disk wipe_no_vote wipe_majority
+    cut_log rolled_back full_disk
+    edit_callers
     full_store overload_gateway overload_store junk
+    hung_route
 }
 
 #[test]

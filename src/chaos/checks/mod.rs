@@ -72,7 +72,9 @@ pub fn run(history: &History) -> Vec<Check> {
         check(
             "runs",
             "No key runs twice without a release or a lapsed lease between",
-            each_key(history, |key| second_run(key, lease).or_else(|| shared_fence(key, &mut fences))),
+            each_key(history, |key| {
+                second_run(key, lease).or_else(|| shared_fence(key, &mut fences)).or_else(|| changed_id(key))
+            }),
         ),
         ledger,
         check("replicas", "The replicas hold equal state", overall(unequal_replicas(history))),
@@ -132,6 +134,14 @@ fn second_run(key: &Key, lease: Micros) -> Option<String> {
 
 fn shared_fence(key: &Key, seen: &mut HashSet<u64>) -> Option<String> {
     key.runs.iter().find(|run| !seen.insert(run.fence)).map(|run| format!("another run also had fence {}", run.fence))
+}
+
+/// Only a refusal such as 429 says that nothing was done, after which an edit of the settings may give a new id.
+fn changed_id(key: &Key) -> Option<String> {
+    let is_refused = |run: &Run| run.ending.is_some_and(|ending| ending.status < 500 && is_released(ending.status));
+    let mut ids = key.runs.iter().filter(|run| !is_refused(run)).filter_map(|run| run.id.as_ref());
+    let first = ids.next()?;
+    ids.find(|id| *id != first).map(|id| format!("its Idempotency-Id changed from {first} to {id}"))
 }
 
 fn wrong_rows(key: &Key) -> Option<String> {

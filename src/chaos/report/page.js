@@ -27,7 +27,7 @@ const STATES = {
 const ANSWERS = { ran: "ran", replayed: "replayed", conflict: "409 or 422", refused: "503 or no answer" };
 const FATES = { once: "done once", rerun: "rerun", broken: "failed a check" };
 const LEGEND = {
-  Faults: { process: "process", network: "network", disk: "disk", load: "load" },
+  Faults: { process: "process", network: "network", disk: "disk", load: "load", settings: "settings" },
   Nodes: STATES,
   Wait: { median: "median", longest: "longest" },
   Answers: ANSWERS,

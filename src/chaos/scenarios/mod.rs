@@ -2,7 +2,10 @@
 //!
 //! Each begins with a whole cluster under traffic, and may leave its faults for the next `mend`.
 
+mod damage;
 mod disks;
+mod edits;
+mod hung;
 mod network;
 mod points;
 mod pressure;
@@ -60,7 +63,8 @@ impl Scenario {
 }
 
 pub fn all() -> Vec<Scenario> {
-    [points::all(), processes::all(), network::all(), disks::all(), pressure::all()].into_iter().flatten().collect()
+    let faults = [points::all(), processes::all(), network::all(), disks::all(), damage::all(), edits::all()];
+    faults.into_iter().chain([pressure::all(), hung::all()]).flatten().collect()
 }
 
 /// Deals the scenarios like cards, so that a long run has each about equally often.

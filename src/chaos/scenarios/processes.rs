@@ -109,13 +109,13 @@ async fn restart_in_turn(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
         let has_stepped_aside = async || {
             let status = node.api().get("/v1/status").await.ok()?;
             let is_led = status["leader"].as_str().is_some_and(|leader| leader != node.name);
-            (is_led && !node.passes("/readyz", PATIENCE).await).then_some(())
+            (is_led && node.is_unready().await).then_some(())
         };
         let drains = async { until("a draining node is unready and does not lead", has_stepped_aside).await.is_ok() };
         stage.fault(FaultKind::Process, format!("SIGTERM {}, during a run", node.name), drains).await;
         stage.expect_service(others(index)[0], "the others serve while a node drains").await?;
         drop(run);
-        let is_finished = call.await?.result() == Some(0) && exit.await.is_some_and(|exit| exit.success());
+        let is_finished = call.await?.result() == Some(0) && exit.await.is_some_and(|exit| exit.status.success());
         stage.recorder.expect(is_finished, "a draining node finishes its run, stores the result, and exits with 0");
         stage.mend().await?;
     }
