@@ -1,6 +1,7 @@
 //! Edits of the settings that decide what a request hashes to, made node by node under traffic.
 
 use anyhow::Context;
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::Scenario;
@@ -70,10 +71,8 @@ async fn edit_callers(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
 }
 
 async fn expect_replays(stage: &Stage, keys: &[usize]) -> anyhow::Result<()> {
-    let mut all_replay = true;
-    for (key, node) in keys.iter().flat_map(|key| (0..NODES).map(|node| (*key, node))) {
-        all_replay &= stage.ask(key, node, Manner::default()).await?.is_replay();
-    }
+    let asks = keys.iter().flat_map(|key| (0..NODES).map(|node| stage.ask(*key, node, Manner::default())));
+    let all_replay = try_join_all(asks).await?.iter().all(Answer::is_replay);
     stage.recorder.expect(all_replay, "finished keys replay on every node, whichever settings it has");
     Ok(())
 }
