@@ -107,6 +107,15 @@ impl Stage {
         self.fault(FaultKind::Network, what, hinder).await;
     }
 
+    /// Ends the faults of the network, and no others.
+    pub fn reconnect(&self) {
+        self.cluster.open_valves();
+        let (now, mut history) = (self.recorder.now(), self.recorder.history());
+        for fault in history.faults.iter_mut().filter(|fault| fault.kind == FaultKind::Network) {
+            fault.end.get_or_insert(now);
+        }
+    }
+
     /// Ends every fault, waits until all three nodes vote again, and names the leader.
     pub async fn mend(&self) -> anyhow::Result<usize> {
         self.cluster.open_valves();

@@ -68,7 +68,7 @@ async fn cut_log(stage: &Stage, leader: usize) -> anyhow::Result<()> {
     try_join_all(keys.map(|key| stage.finish(key, leader))).await?;
     let runs = keys.map(|key| stage.attempts(key));
     stage.kill(&[leader, cut], ", which alone have the latest results").await;
-    stage.cluster.open_valves();
+    stage.reconnect();
 
     let file = newest_log_file(&node.data_dir)?;
     let (name, length) = (file.file_name().unwrap_or_default().to_string_lossy(), fs::metadata(&file)?.len());

@@ -228,7 +228,7 @@ async fn exceed_admission(stage: &Stage, node: usize) -> anyhow::Result<()> {
         while let Some(cycle) = cycles.join_next().await {
             if let Err(refusal) = cycle? {
                 if refused.is_empty() {
-                    stage.cluster.open_valves();
+                    stage.reconnect();
                 }
                 refused.push(refusal);
             }
