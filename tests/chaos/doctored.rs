@@ -108,6 +108,15 @@ fn a_takeover_within_the_lease_is_found() {
 }
 
 #[test]
+fn a_504_keeps_the_claim_for_its_lease() {
+    let (timed_out, first) = (call(10, 40, response(0, 504, "first")), run(0, 1, (20, 30), 504));
+    let kept = [timed_out.clone(), call(50, 60, json!("in_flight")), call(2050, 2080, response(1, 201, "first"))];
+    with_key(&kept, &[first.clone(), run(2, 2, (2060, 2070), 201)], 1).passes();
+    let released = [timed_out, call(50, 80, response(1, 201, "first"))];
+    assert_eq!(with_key(&released, &[first, run(1, 1, (60, 70), 201)], 1).failures(), ["linearizable", "runs"]);
+}
+
+#[test]
 fn two_grants_of_one_key_are_found() {
     let calls = [call(10, 60, response(0, 201, "first")), call(11, 61, response(1, 201, "unstored"))];
     let runs = [run(0, 1, (20, 50), 201), run(1, 1, (21, 51), 201)];
@@ -118,6 +127,19 @@ fn two_grants_of_one_key_are_found() {
 fn a_fence_given_twice_is_found() {
     let doctored = judge(|it| it["keys"][1]["runs"][0]["fence"] = it["keys"][0]["runs"][0]["fence"].clone());
     assert_eq!(doctored.failures(), ["runs"]);
+}
+
+#[test]
+fn an_id_that_changes_is_found_unless_nothing_was_done_under_the_first() {
+    let retried_after = |status| {
+        let calls = [call(10, 40, response(0, status, "first")), call(50, 80, response(1, 201, "first"))];
+        let mut runs = [run(0, 1, (20, 30), status), run(1, 1, (60, 70), 201)];
+        (runs[0]["id"], runs[1]["id"]) = ("0a".into(), "0b".into());
+        with_key(&calls, &runs, 1)
+    };
+    assert_eq!(retried_after(503).failures(), ["runs"]);
+    retried_after(429).passes();
+    assert!(REAL["keys"][0]["runs"][0]["id"].is_string());
 }
 
 #[test]

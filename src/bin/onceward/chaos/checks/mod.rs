@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::cluster::NODES;
-use super::history::{Answer, Call, History, Key, Micros, Run, is_stored};
+use super::history::{Answer, Call, History, Key, Micros, Run, is_released};
 use super::node;
 
 /// A run that finished fewer keys than this shows nothing.
@@ -72,7 +72,9 @@ pub fn run(history: &History) -> Vec<Check> {
         check(
             "runs",
             "No key runs twice without a release or a lapsed lease between",
-            each_key(history, |key| second_run(key, lease).or_else(|| shared_fence(key, &mut fences))),
+            each_key(history, |key| {
+                second_run(key, lease).or_else(|| shared_fence(key, &mut fences)).or_else(|| changed_id(key))
+            }),
         ),
         ledger,
         check("replicas", "The replicas hold equal state", overall(unequal_replicas(history))),
@@ -122,17 +124,24 @@ fn second_run(key: &Key, lease: Micros) -> Option<String> {
     let mut runs: Vec<&Run> = key.runs.iter().collect();
     runs.sort_by_key(|run| run.fence);
     runs.array_windows().find_map(|[earlier, later]| {
-        let is_released = earlier.ending.is_some_and(|ending| !is_stored(ending.status) && ending.at <= later.start);
+        let was_freed = earlier.ending.is_some_and(|ending| is_released(ending.status) && ending.at <= later.start);
         let gap = later.start.saturating_sub(key.calls.get(earlier.call)?.start);
         let is_takeover = later.attempt > earlier.attempt && gap + ROUNDING >= lease;
         let (first, second, millis) = (earlier.attempt, later.attempt, gap / 1000);
-        (!is_released && !is_takeover)
-            .then(|| format!("attempt {second} ran {millis} ms after attempt {first} was sent"))
+        (!was_freed && !is_takeover).then(|| format!("attempt {second} ran {millis} ms after attempt {first} was sent"))
     })
 }
 
 fn shared_fence(key: &Key, seen: &mut HashSet<u64>) -> Option<String> {
     key.runs.iter().find(|run| !seen.insert(run.fence)).map(|run| format!("another run also had fence {}", run.fence))
+}
+
+/// Only a refusal such as 429 says that nothing was done, after which an edit of the settings may give a new id.
+fn changed_id(key: &Key) -> Option<String> {
+    let is_refused = |run: &Run| run.ending.is_some_and(|ending| ending.status < 500 && is_released(ending.status));
+    let mut ids = key.runs.iter().filter(|run| !is_refused(run)).filter_map(|run| run.id.as_ref());
+    let first = ids.next()?;
+    ids.find(|id| *id != first).map(|id| format!("its Idempotency-Id changed from {first} to {id}"))
 }
 
 fn wrong_rows(key: &Key) -> Option<String> {
