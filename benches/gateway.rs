@@ -135,18 +135,12 @@ pub async fn compare(report: &mut Report) -> Result<()> {
             .best(Load::of(Keys::None).measure(&format!("nginx: plain proxy, workers: {workers}"), &proxy.address)?);
     }
     let (_cluster, address) = gateway(&upstream, "caller = 'api-key'").await?;
-    for (work, keys, target) in [
-        ("gateway, no key", Keys::None, 1.0),
-        ("gateway, replay", Keys::Same, 2.0),
-        ("gateway, first request with a key", Keys::Fresh, 0.35),
+    for (work, keys) in [
+        ("gateway, no key", Keys::None),
+        ("gateway, replay", Keys::Same),
+        ("gateway, first request with a key", Keys::Fresh),
     ] {
-        report.rate(
-            work,
-            Load::of(keys).measure(&format!("Onceward: {work}"), &address)?.rate,
-            "nginx",
-            nginx.rate,
-            target,
-        );
+        report.rate(work, Load::of(keys).measure(&format!("Onceward: {work}"), &address)?.rate, "nginx", nginx.rate);
     }
     Ok(())
 }

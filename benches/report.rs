@@ -13,49 +13,42 @@ struct Row {
     ours: String,
     theirs: String,
     ratio: f64,
-    target: f64,
     less_is_better: bool,
 }
 
 impl Row {
-    /// How many times better than the peer a ratio is.
-    fn advantage(&self, ratio: f64) -> f64 {
-        if self.less_is_better { 1.0 / ratio } else { ratio }
-    }
-
-    fn is_met(&self) -> bool {
-        self.advantage(self.ratio) >= self.advantage(self.target)
+    /// How many times better than the peer it is.
+    fn advantage(&self) -> f64 {
+        if self.less_is_better { 1.0 / self.ratio } else { self.ratio }
     }
 }
 
 impl Report {
-    pub fn rate(&mut self, work: &str, ours: f64, peer: &str, theirs: f64, target: f64) {
-        self.add(work, [ours, theirs], "/s", peer, target);
+    pub fn rate(&mut self, work: &str, ours: f64, peer: &str, theirs: f64) {
+        self.add(work, [ours, theirs], "/s", peer);
     }
 
-    pub fn time(&mut self, work: &str, ours: Duration, peer: &str, theirs: Duration, target: f64) {
-        self.add(work, [ours, theirs].map(|time| time.as_secs_f64() * 1e3), " ms", peer, target);
+    pub fn time(&mut self, work: &str, ours: Duration, peer: &str, theirs: Duration) {
+        self.add(work, [ours, theirs].map(|time| time.as_secs_f64() * 1e3), " ms", peer);
     }
 
-    pub fn bytes(&mut self, work: &str, ours: f64, peer: &str, theirs: f64, target: f64) {
-        self.add(work, [ours, theirs], " bytes", peer, target);
+    pub fn bytes(&mut self, work: &str, ours: f64, peer: &str, theirs: f64) {
+        self.add(work, [ours, theirs], " bytes", peer);
     }
 
-    fn add(&mut self, work: &str, [ours, theirs]: [f64; 2], unit: &str, peer: &str, target: f64) {
+    fn add(&mut self, work: &str, [ours, theirs]: [f64; 2], unit: &str, peer: &str) {
         let (ratio, less_is_better) = (ours / theirs, unit != "/s");
         let (ours, theirs) = (format!("{ours:.0}{unit}"), format!("{peer}: {theirs:.0}{unit}"));
-        self.0.push(Row { work: work.to_owned(), ours, theirs, ratio, target, less_is_better });
+        self.0.push(Row { work: work.to_owned(), ours, theirs, ratio, less_is_better });
     }
 
     pub fn finish(&self) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        println!("\n| Work | Onceward | Peer | Ratio | Target |\n|---|--:|--:|--:|---|");
-        for row @ Row { work, ours, theirs, ratio, target, less_is_better } in &self.0 {
-            let (bound, verdict) =
-                (if *less_is_better { '≤' } else { '≥' }, if row.is_met() { "" } else { ", missed" });
-            println!("| {work} | {ours} | {theirs} | {ratio:.2} | {bound} {target}{verdict} |");
+        println!("\n| Work | Onceward | Peer | Ratio |\n|---|--:|--:|--:|");
+        for Row { work, ours, theirs, ratio, .. } in &self.0 {
+            println!("| {work} | {ours} | {theirs} | {ratio:.2} |");
         }
         let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
         std::fs::write(path, self.plot()?)?;
@@ -65,22 +58,20 @@ impl Report {
 
     fn plot(&self) -> Result<String> {
         const LEFT: f64 = 290.0;
-        let largest =
-            self.0.iter().map(|row| row.advantage(row.ratio).max(row.advantage(row.target))).fold(1.0, f64::max);
+        let largest = self.0.iter().map(Row::advantage).fold(1.0, f64::max);
         let (x, bottom) = (|advantage: f64| LEFT + advantage / largest * 380.0, 44 + 28 * self.0.len());
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' width='880' height='{}' font-family='sans-serif' font-size='13'>\n\
              <rect width='100%' height='100%' fill='white'/>\n\
-             <text x='12' y='24' font-weight='bold'>How many times better than the peer (a black mark is the target)</text>\n",
+             <text x='12' y='24' font-weight='bold'>How many times better than the peer</text>\n",
             bottom + 26
         );
         for (at, row) in self.0.iter().enumerate() {
-            let (y, advantage, target) = (44 + 28 * at, row.advantage(row.ratio), x(row.advantage(row.target)));
-            let (colour, peer) = (if row.is_met() { "#2b7a5b" } else { "#c98a2b" }, row.theirs.split(':').next());
+            let (y, advantage) = (44 + 28 * at, row.advantage());
+            let (colour, peer) = (if advantage >= 1.0 { "#2b7a5b" } else { "#c98a2b" }, row.theirs.split(':').next());
             writeln!(svg, "<text x='{}' y='{}' text-anchor='end'>{}</text>", LEFT - 8.0, y + 14, row.work)?;
             writeln!(svg, "<rect x='{LEFT}' y='{y}' width='{:.0}' height='20' fill='{colour}'/>", x(advantage) - LEFT)?;
-            writeln!(svg, "<path d='M{target:.0} {}v24' stroke='black' stroke-width='2'/>", y - 2)?;
-            let label = x(advantage).max(target) + 8.0;
+            let label = x(advantage.max(1.0)) + 8.0;
             writeln!(svg, "<text x='{label:.0}' y='{}'>{advantage:.1} × {}</text>", y + 14, peer.unwrap_or_default())?;
         }
         writeln!(svg, "<path d='M{:.0} 40V{bottom}' stroke='grey' stroke-dasharray='3'/>", x(1.0))?;

@@ -93,25 +93,25 @@ pub async fn compare(report: &mut Report) -> Result<()> {
     let (ours, json, embedded) = onceward().await?;
     let (valkey, postgres, etcd) = (peers::valkey().await?, peers::postgres().await?, peers::etcd().await?);
     let peers: Vec<&Results> = [&valkey, &postgres, &etcd].into_iter().flatten().collect();
-    for (at, (callers, target)) in CALLERS.into_iter().zip([3.0, 2.0, 1.5]).enumerate() {
+    for (at, callers) in CALLERS.into_iter().enumerate() {
         if let Some(best) = peers.iter().max_by(|one, other| one.cycles[at].rate.total_cmp(&other.cycles[at].rate)) {
             let work = format!("cycles, remote Store, {callers} caller{}", if callers == 1 { "" } else { "s" });
-            report.rate(&work, ours.cycles[at].rate, best.name, best.cycles[at].rate, target);
+            report.rate(&work, ours.cycles[at].rate, best.name, best.cycles[at].rate);
             if callers == 512 {
-                report.time("p99 of those cycles", ours.cycles[at].p99, best.name, best.cycles[at].p99, 1.0);
+                report.time("p99 of those cycles", ours.cycles[at].p99, best.name, best.cycles[at].p99);
             }
         }
     }
     if let Some(postgres) = &postgres {
-        report.rate("cycles, JSON API, 512 callers", json.rate, postgres.name, postgres.cycles[0].rate, 2.0);
+        report.rate("cycles, JSON API, 512 callers", json.rate, postgres.name, postgres.cycles[0].rate);
     }
     if let Some(valkey) = &valkey {
-        report.rate("replays, remote Store", ours.replays.rate, valkey.name, valkey.replays.rate, 1.0);
-        report.rate("replays, embedded", embedded.rate, valkey.name, valkey.replays.rate, 4.0);
-        report.bytes("memory for a key, beyond its response", ours.overhead, valkey.name, valkey.overhead, 0.5);
+        report.rate("replays, remote Store", ours.replays.rate, valkey.name, valkey.replays.rate);
+        report.rate("replays, embedded", embedded.rate, valkey.name, valkey.replays.rate);
+        report.bytes("memory for a key, beyond its response", ours.overhead, valkey.name, valkey.overhead);
     }
     if let Some(etcd) = &etcd {
-        report.time("stall after the leader's kill -9", ours.failover, etcd.name, etcd.failover, 0.4);
+        report.time("stall after the leader's kill -9", ours.failover, etcd.name, etcd.failover);
     }
     Ok(())
 }

@@ -1,16 +1,16 @@
 //! This node's connections to the others.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::{BTreeMap};
+use std::{io};
+use std::sync::{Arc};
+use std::time::{Duration};
 
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use parking_lot::{Mutex};
+use tokio::sync::{oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::protocol::{self, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome};
-use super::replica::Replica;
+use super::protocol::{Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome, self};
+use super::replica::{Replica};
 use super::types::{Member, NodeId};
 use crate::wire::{Io, Link, Net, read_message, write_message};
 
@@ -89,7 +89,8 @@ impl Peers {
             protocol::agree_on_version(&mut io).await?;
             write_message(&mut io, &Hello { from: self.profile(), purpose }).await?;
             let profile = read_message::<Welcome>(&mut io).await?.map_err(io::Error::other)?;
-            self.learn(&profile).map_err(io::Error::other)?;
+            // A node that has lost entries votes for nobody and stops, but still hands over what it has under way.
+            let _ = self.learn(&profile);
             Ok((io, profile))
         };
         timeout(patience, greet).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))?

@@ -7,9 +7,9 @@ use rustix::process::{Pid, kill_process};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::harness::process::{Process, Signal};
 use crate::harness::{Port, fails, onceward, pay, succeeds, until};
 use crate::load::pay_until_final;
-use crate::process::{Process, Signal};
 
 /// The ports that `dev` uses, by their offset from the base port.
 fn reserve_ports() -> Vec<Port> {

@@ -4,9 +4,9 @@ use std::fs;
 
 use http::Method;
 
+use crate::harness::process::Signal;
 use crate::harness::{Cluster, Port, SECRET, TOKEN, fails, onceward, pay, succeeds, until};
 use crate::load::{Load, Receipts, assert_replays, audit};
-use crate::process::Signal;
 
 /// The names of the members that vote, as node `i` sees them.
 async fn voters(cluster: &Cluster, i: usize) -> Vec<String> {

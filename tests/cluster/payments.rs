@@ -69,7 +69,7 @@ async fn bank_accounts_need_a_key_to_be_created_and_may_use_one_to_change() {
 
 #[tokio::test]
 async fn a_thousand_concurrent_duplicates_on_three_nodes_run_once() {
-    crate::process::raise_open_file_limit();
+    crate::harness::process::raise_open_file_limit();
     let cluster = Cluster::start(3, &[]).await;
     let gateways = [0, 1, 2].map(|i| cluster.gateway(i));
     let answers = join_all((0..1000).map(|i| pay(&gateways[i % 3], "stampede", &[("demo-delay", "200ms")]))).await;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::harness::process::Process;
 use crate::harness::{Cluster, PAYMENT, Port, TOKEN, fails, onceward, pay, post, succeeds, until};
-use crate::process::Process;
 
 #[tokio::test]
 async fn flags_override_variables_which_override_the_file() {

@@ -2,20 +2,21 @@
 
 use serde_json::{Value, json};
 
-use crate::members::{Members, TOKEN, eventually, json, request};
+use crate::harness::{Cluster, TOKEN, eventually, json, request};
 
-struct Api(Members);
+struct Api(Cluster);
 
 impl Api {
     async fn start(size: usize) -> Self {
-        Self(Members::start(size).await)
+        Self(Cluster::embed(size).await)
     }
 
     /// Sends `fields` for the caller `c`, the key `k` and the fingerprint `f`, unless it names others.
     async fn post(&self, node: usize, call: &str, fields: Value) -> (u16, Value) {
         let mut body = json!({"caller": "c", "key": "k", "fingerprint": "f"});
         body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let (status, body) = request(self.0.api(node), &format!("POST /v1/{call}"), TOKEN, &body.to_string()).await;
+        let (status, body) =
+            request(self.0.api_address(node), &format!("POST /v1/{call}"), TOKEN, &body.to_string()).await;
         (status, json(&body))
     }
 
@@ -111,21 +112,25 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
         assert!(refusal.contains(expected), "{refusal}");
     }
     let with_bom = "\u{feff}{\"caller\": \"c\",\r\n \"key\": \"k\"}\r\n";
-    assert_eq!(json(&request(api.0.api(0), "POST /v1/lookup", TOKEN, with_bom).await.1)["state"], "in_flight");
+    assert_eq!(json(&request(api.0.api_address(0), "POST /v1/lookup", TOKEN, with_bom).await.1)["state"], "in_flight");
 }
 
 #[tokio::test]
 async fn every_documented_call_exists_and_needs_the_token_unless_it_says_not() {
     let api = Api::start(1).await;
-    let document = json(&request(api.0.api(0), "GET /openapi.json", TOKEN, "").await.1);
+    let document = json(&request(api.0.api_address(0), "GET /openapi.json", TOKEN, "").await.1);
     let paths = document["paths"].as_object().unwrap();
     assert!(paths.len() > 15);
     for (path, methods) in paths {
         for (method, operation) in methods.as_object().unwrap() {
             let line = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
             let is_open = operation.get("security").is_some();
-            assert_eq!(request(api.0.api(0), &line, "wrong", "").await.0, if is_open { 200 } else { 401 }, "{line}");
-            assert!([200, 400, 409].contains(&request(api.0.api(0), &line, TOKEN, "").await.0), "{line}");
+            assert_eq!(
+                request(api.0.api_address(0), &line, "wrong", "").await.0,
+                if is_open { 200 } else { 401 },
+                "{line}"
+            );
+            assert!([200, 400, 409].contains(&request(api.0.api_address(0), &line, TOKEN, "").await.0), "{line}");
         }
     }
 }

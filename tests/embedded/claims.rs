@@ -5,7 +5,7 @@ use std::time::Duration;
 use onceward::{ClaimOptions, Error, Fingerprint, KeyState, OnUnknown, Store};
 use tokio::time::{Instant, sleep};
 
-use crate::members::{body, claim, claim_on, granted, key, replayed, run};
+use crate::harness::{body, claim, claim_on, granted, key, replayed, run};
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)

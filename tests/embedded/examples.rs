@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use tokio::process::Command;
 
-use crate::members::{Port, eventually, try_request};
+use crate::harness::{Port, eventually, try_request};
 
 fn example(name: &str) -> Command {
     let mut command =
@@ -26,17 +26,17 @@ async fn the_examples_that_end_by_themselves_succeed() {
 
 #[tokio::test]
 async fn three_replicas_with_one_killed_mid_request_record_one_effect_for_each_key() {
-    let (dir, ports) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| [Port::new(), Port::new()]));
-    let members: Vec<_> = ports.iter().enumerate().map(|(n, [_, peer])| format!("r{n}={}", peer.addr())).collect();
+    let (dir, ports) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| [Port::any(), Port::any()]));
+    let members: Vec<_> = ports.iter().enumerate().map(|(n, [_, peer])| format!("r{n}={}", peer.address)).collect();
     let start = |n: usize| {
         let mut replica = example("axum_service");
-        replica.args([format!("r{n}"), ports[n][0].addr().to_string()]).arg(dir.path());
+        replica.args([format!("r{n}"), ports[n][0].address.to_string()]).arg(dir.path());
         replica.env("MEMBERS", members.join(",")).env("SECRET", "the-secret-of-the-tests").spawn().unwrap()
     };
     let mut replicas = [0, 1, 2].map(start);
     let pay = async |replica: usize, key: usize| {
         let headers = format!("x-account: acc_1\r\nidempotency-key: order-{key}\r\n");
-        let answer = try_request(ports[replica][0].addr(), "POST /payments", &headers, &key.to_string()).await;
+        let answer = try_request(ports[replica][0].address, "POST /payments", &headers, &key.to_string()).await;
         answer.ok().filter(|(status, _)| *status == 201).map(|(_, body)| String::from_utf8(body).unwrap())
     };
     let rows = || std::fs::read_dir(dir.path().join("ledger")).unwrap().map(|row| row.unwrap().path());

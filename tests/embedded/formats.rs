@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use onceward::{ClaimOptions, Error, KeyState, Node, OnUnknown, Store};
 
-use crate::members::{TOKEN, body, claim, claim_on, eventually, granted, json, key, replayed, request, run};
+use crate::harness::{TOKEN, body, claim, claim_on, eventually, granted, json, key, replayed, request, run};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/embedded/fixtures").join(name)

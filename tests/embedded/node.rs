@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use onceward::{ClaimOptions, Claimed, Error, KeyState, Node, NodeBuilder};
 
-use crate::members::{Members, body, claim, claim_on, eventually, granted, key, replayed, run};
+use crate::harness::{Cluster, body, claim, claim_on, eventually, granted, key, replayed, run};
 
 async fn refusal(builder: NodeBuilder) -> String {
     builder.start().await.unwrap_err().to_string()
@@ -33,9 +33,9 @@ fn a_cluster_of_one_restarts_in_the_same_process_under_any_runtime() {
 
 #[tokio::test]
 async fn a_dropped_node_lets_go_of_its_directory_and_ports() {
-    let mut members = Members::start(1).await;
+    let mut members = Cluster::embed(1).await;
     run(&members.store(0), "k").await;
-    members.nodes[0] = None;
+    members.nodes[0].embedded = None;
     let node = eventually(async || members.builder(0).start().await.ok()).await;
     assert_eq!(replayed(claim(&node.store(), "k").await), "k");
 }
@@ -62,22 +62,21 @@ async fn a_bad_setting_is_named() {
 
 #[tokio::test]
 async fn a_storm_of_duplicates_is_granted_once_and_costs_the_log_little() {
-    let members = Members::start(3).await;
+    let members = Cluster::embed(3).await;
     let stores = [0, 1, 2].map(|node| members.store(node));
     let outcomes = join_all((0..3000).map(|n| claim(&stores[n % 3], "k"))).await;
     assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Ok(Claimed::Run(_)))).count(), 1);
     assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Err(Error::InFlight))).count(), 2999);
 
     // A claim takes about 80 bytes of the log, and none of its bytes but the padding is zero.
-    let log =
-        std::fs::read_dir(members.dir.path().join("n0/log")).unwrap().map(|file| std::fs::read(file.unwrap().path()));
+    let log = std::fs::read_dir(members.path("n1/log")).unwrap().map(|file| std::fs::read(file.unwrap().path()));
     let written = log.flat_map(Result::unwrap).filter(|byte| *byte != 0).count();
     assert!(written < 3000 * 80 / 4, "the log has {written} bytes");
 }
 
 #[tokio::test]
 async fn a_duplicate_waits_on_one_member_for_a_run_on_another() {
-    let members = Members::start(3).await;
+    let members = Cluster::embed(3).await;
     let (first, others) = (granted(claim(&members.store(0), "k").await), [members.store(1), members.store(2)]);
     let patient = ClaimOptions { wait: Duration::from_secs(30), ..<_>::default() };
     let finish = async {
@@ -90,7 +89,7 @@ async fn a_duplicate_waits_on_one_member_for_a_run_on_another() {
 
 #[tokio::test]
 async fn a_cancelled_claim_leaves_its_key_free() {
-    let members = Members::start(3).await;
+    let members = Cluster::embed(3).await;
     for (name, store) in [("embedded", members.store(1)), ("remote", members.remote().await)] {
         assert!(claim(&store, name).now_or_never().is_none());
         store.flush().await;
@@ -100,12 +99,12 @@ async fn a_cancelled_claim_leaves_its_key_free() {
 
 #[tokio::test]
 async fn without_a_quorum_time_stands_still_and_a_refused_claim_leaves_no_trace() {
-    let mut members = Members::start(3).await;
+    let mut members = Cluster::embed(3).await;
     let leader = members.leader().await;
     let (store, others) = (members.store(leader), [(leader + 1) % 3, (leader + 2) % 3]);
     let brief = ClaimOptions { retention: Some(Duration::from_secs(8)), ..<_>::default() };
     granted(claim_on(&store, "done", &brief).await).complete(body("paid")).await.unwrap();
-    others.iter().for_each(|node| members.nodes[*node] = None);
+    others.iter().for_each(|node| members.nodes[*node].embedded = None);
 
     // The first may reach the leader's log, and commit when the others are back.
     for attempt in 0..2 {
@@ -115,7 +114,7 @@ async fn without_a_quorum_time_stands_still_and_a_refused_claim_leaves_no_trace(
     assert_eq!(claim(&store, "new").await.unwrap_err(), Error::Unavailable);
     assert_eq!(replayed(claim(&store, "done").await), "paid");
 
-    members.nodes[others[0]] = Some(eventually(async || members.builder(others[0]).start().await.ok()).await);
+    members.nodes[others[0]].embedded = Some(eventually(async || members.builder(others[0]).start().await.ok()).await);
     assert_eq!(eventually(async || store.lookup(key("done")).await.ok()).await.state, KeyState::Completed);
     for name in ["refused-1", "new"] {
         eventually(async || store.lookup(key(name)).await.ok().filter(|status| status.state == KeyState::Absent)).await;
@@ -124,10 +123,10 @@ async fn without_a_quorum_time_stands_still_and_a_refused_claim_leaves_no_trace(
 
 #[tokio::test]
 async fn the_cluster_keeps_to_its_smallest_memory_limit() {
-    let mut members = Members::start(3).await;
+    let mut members = Cluster::embed(3).await;
     let small = (members.leader().await + 1) % 3;
     members.stop(small).await;
-    members.nodes[small] = Some(members.builder(small).memory_limit(1 << 20).start().await.unwrap());
+    members.nodes[small].embedded = Some(members.builder(small).memory_limit(1 << 20).start().await.unwrap());
     run(&members.store(small), "k").await;
     eventually(async || (members.status((small + 1) % 3).await["memory"]["limit"] == 1 << 20).then_some(())).await;
 }

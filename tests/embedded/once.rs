@@ -1,13 +1,14 @@
 //! `Store::once`.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use onceward::{Error, KeyState, OnceError, Store};
 use tokio::time::{sleep, timeout};
 
-use crate::members::key;
+use crate::harness::key;
 
 async fn once(
     store: &Store,

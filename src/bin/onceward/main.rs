@@ -5,6 +5,7 @@
 mod chaos;
 mod cli;
 mod demo;
+mod support;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -3,15 +3,15 @@
 //! A segment has its full length from the start, as a sparse file, and the file `newest` has the name and length of
 //! the newest. So a segment that is cut short or deleted can be told from one that a crash interrupted.
 
-use std::collections::VecDeque;
-use std::io;
-use std::sync::Arc;
+use std::collections::{VecDeque};
+use std::{io};
+use std::sync::{Arc};
 
 use bytes::{Buf, BufMut};
-use parking_lot::Mutex;
+use parking_lot::{Mutex};
 
 use super::frame::{SECTOR, is_blank, is_torn, open, seal};
-use super::index::LogChange;
+use super::index::{LogChange};
 use crate::disk::{File, Folder};
 use crate::wire::{codec, put_frame};
 
@@ -97,10 +97,12 @@ impl Files {
         let mut firsts: Vec<u64> =
             folder.list()?.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
         firsts.sort_unstable();
-        if firsts.is_empty() && expected != Expected::Nothing {
+        if firsts.is_empty() && expected != Expected::Nothing && folder.read(NEWEST)?.is_none() {
             return Err(folder.damaged("", "the log's files are missing"));
         }
-        let newest = (expected == Expected::Segments).then(|| read_newest(&folder)).transpose()?;
+        let newest = (expected == Expected::Segments || (expected == Expected::Format1 && firsts.is_empty()))
+            .then(|| read_newest(&folder))
+            .transpose()?;
         if let Some((first, _)) = newest.filter(|(first, _)| !firsts.contains(first)) {
             return Err(folder.damaged(&name(first), "it is missing"));
         }

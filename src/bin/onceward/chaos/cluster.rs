@@ -3,22 +3,22 @@
 //! Each node's `members` names its own relays to the others, so a relay knows both of its ends. The address that a
 //! node gives for itself leads nowhere. Peers that try it fall back on their own `members`, and so can't get round.
 
+use anyhow::Context;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
 use onceward::Secrets;
 use serde_json::Value;
 
 use super::history::Recorder;
-use super::node::{self, Node};
+use super::node::{self, NodeProcess};
 use super::relay::{Flow, Relay, Valve};
-use super::{LEASE, PATIENCE, until};
-use crate::cli::client::Client;
-use crate::cli::process::Signal;
+use super::timing::{LEASE, PATIENCE, until};
+use crate::support::Client;
+use crate::support::process::Signal;
 
 pub const NODES: usize = 3;
 pub const CALLER: &str = "chaos-caller";
@@ -26,7 +26,7 @@ pub const CALLER: &str = "chaos-caller";
 pub const IDENTITY: &str = r#"gateway.caller = "header:chaos-caller""#;
 
 pub struct Cluster {
-    pub nodes: Vec<Arc<Node>>,
+    pub nodes: Vec<Arc<NodeProcess>>,
     /// For each node, the crowd's way to its gateway.
     pub fronts: Vec<Relay>,
     /// Another way, for the one request that a scenario aims at.
@@ -56,7 +56,7 @@ impl Cluster {
     ) -> anyhow::Result<Self> {
         let secret = Secrets::generate();
         let client = client.clone().with_token(secret.first())?;
-        let node = |index| Node::new(index, (scratch, logs), secret.clone(), client.clone(), recorder.clone());
+        let node = |index| NodeProcess::new(index, (scratch, logs), secret.clone(), client.clone(), recorder.clone());
         let nodes = (0..NODES).map(node).collect::<anyhow::Result<Vec<_>>>()?;
         let links: [[Arc<Valve>; NODES]; NODES] = Default::default();
         let (mut fronts, mut side_doors, mut upstreams, mut own_addresses) = (vec![], vec![], vec![], vec![]);
@@ -156,7 +156,8 @@ impl Cluster {
 
     async fn statuses(&self, query: &str) -> Vec<Value> {
         let path = format!("/v1/status{query}");
-        let status = async |node: &Arc<Node>| node.api().with_timeout(PATIENCE).get(&path).await.unwrap_or_default();
+        let status =
+            async |node: &Arc<NodeProcess>| node.api().with_timeout(PATIENCE).get(&path).await.unwrap_or_default();
         join_all(self.nodes.iter().map(status)).await
     }
 

@@ -20,9 +20,9 @@ pub struct History {
     pub lease: Micros,
     /// When the faults were over, and the clients had finished or been given up on.
     pub settled: Micros,
-    pub keys: Vec<Key>,
+    pub keys: Vec<KeyHistory>,
     pub faults: Vec<Fault>,
-    pub states: Vec<Change>,
+    pub states: Vec<NodeEvent>,
     pub expectations: Vec<Expectation>,
     /// Whether the upstream was the demo, whose rows can be counted.
     pub has_ledger: bool,
@@ -31,7 +31,7 @@ pub struct History {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Key {
+pub struct KeyHistory {
     pub calls: Vec<Call>,
     pub runs: Vec<Run>,
     /// Its rows in the ledger at the end.
@@ -50,18 +50,18 @@ pub struct Call {
     /// It sent the key with another request, after the first had finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_misuse: bool,
-    pub answer: Answer,
+    pub answer: ClientAnswer,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum ClientAnswer {
     /// What the upstream said in the key's `run`. `body` is a checksum, absent if the replay omitted the body.
     Response {
         run: usize,
         status: u16,
         body: Option<u32>,
-        delivery: Delivery,
+        delivery: ResponseKind,
     },
     InFlight,
     Reused,
@@ -77,18 +77,18 @@ pub enum Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Delivery {
+pub enum ResponseKind {
     First,
     /// Marked `Idempotency-Stored: false`.
     Unstored,
     Replay,
 }
 
-impl Answer {
+impl ClientAnswer {
     /// The run whose result this answer acknowledges as the key's own for good.
     pub fn result(&self) -> Option<usize> {
         match *self {
-            Self::Response { run, status, delivery, .. } if is_stored(status) && delivery != Delivery::Unstored => {
+            Self::Response { run, status, delivery, .. } if is_stored(status) && delivery != ResponseKind::Unstored => {
                 Some(run)
             }
             _ => None,
@@ -96,7 +96,7 @@ impl Answer {
     }
 
     pub fn is_replay(&self) -> bool {
-        matches!(self, Self::Response { delivery: Delivery::Replay, .. })
+        matches!(self, Self::Response { delivery: ResponseKind::Replay, .. })
     }
 
     pub fn is_refusal(&self, code: onceward::Code) -> bool {
@@ -125,24 +125,24 @@ pub struct Run {
     #[serde(default)]
     pub id: Option<String>,
     pub start: Micros,
-    pub ending: Option<Ending>,
+    pub ending: Option<RunEnd>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Ending {
+pub struct RunEnd {
     pub at: Micros,
     pub status: u16,
     pub body: u32,
 }
 
-impl Key {
+impl KeyHistory {
     /// The first call that was given the key's result.
     pub fn first_result(&self) -> Option<&Call> {
         self.calls.iter().filter(|call| call.answer.result().is_some()).min_by_key(|call| call.end)
     }
 
     /// The endings of the runs that did the work, as against failing.
-    pub fn successes(&self) -> impl Iterator<Item = Ending> {
+    pub fn successes(&self) -> impl Iterator<Item = RunEnd> {
         self.runs.iter().filter_map(|run| run.ending).filter(|ending| is_stored(ending.status))
     }
 
@@ -177,15 +177,15 @@ pub enum FaultKind {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Change {
+pub struct NodeEvent {
     pub at: Micros,
     pub node: usize,
-    pub state: State,
+    pub state: NodeState,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum NodeState {
     Leader,
     Follower,
     Learner,

@@ -1,5 +1,6 @@
 //! One `onceward serve` process, as users run it, and what it was last seen to be.
 
+use anyhow::Context;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use futures_util::FutureExt;
 use http::StatusCode;
 use onceward::Secrets;
@@ -17,10 +18,10 @@ use serde_json::Value;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
 
-use super::history::{Change, Recorder, State};
-use super::{PATIENCE, POLL, until};
-use crate::cli::client::{Client, Refused};
-use crate::cli::process::{self, Process, Signal};
+use super::history::{NodeEvent, NodeState, Recorder};
+use super::timing::{PATIENCE, POLL, until};
+use crate::support::process::{self, Process, Signal};
+use crate::support::{Client, Refused};
 
 /// The ports that the system gave a process, as its log tells them.
 #[derive(Clone, Copy, Deserialize)]
@@ -30,7 +31,7 @@ pub struct Ports {
     pub gateway: SocketAddr,
 }
 
-pub struct Node {
+pub struct NodeProcess {
     pub name: String,
     pub config: PathBuf,
     pub data_dir: PathBuf,
@@ -46,7 +47,7 @@ struct Life {
     /// Whoever means to end the process takes it out first, so one that ends in here has crashed.
     process: Option<Process>,
     ports: Option<Ports>,
-    state: State,
+    state: NodeState,
 }
 
 /// How a process ended.
@@ -71,7 +72,7 @@ fn message(line: &str) -> Option<String> {
     Some(serde_json::from_str::<Value>(line).ok()?["message"].as_str()?.to_owned())
 }
 
-impl Node {
+impl NodeProcess {
     /// `client` presents `secret`, which guards both of the node's ports.
     pub fn new(
         index: usize,
@@ -84,7 +85,7 @@ impl Node {
         let (config, log) = (scratch.join(format!("{name}.toml")), logs.join(format!("{name}.log")));
         fs::write(&log, "").with_context(|| format!("cannot write {}", log.display()))?;
         let (data_dir, life) =
-            (scratch.join(&name), Mutex::new(Life { process: None, ports: None, state: State::Down }));
+            (scratch.join(&name), Mutex::new(Life { process: None, ports: None, state: NodeState::Down }));
         let node = Arc::new(Self { name, config, data_dir, index, log, secret, client, recorder, life });
         tokio::spawn(node.clone().watch());
         Ok(node)
@@ -94,7 +95,7 @@ impl Node {
         self.life.lock().ports
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> NodeState {
         self.life.lock().state
     }
 
@@ -130,12 +131,12 @@ impl Node {
     /// Starts the process if it is down, or wakes it if it is paused.
     pub async fn revive(&self) -> anyhow::Result<()> {
         match self.state() {
-            State::Down if self.start().await?.is_some() => {
+            NodeState::Down if self.start().await?.is_some() => {
                 bail!("{} did not start: see {}", self.name, self.log.display())
             }
-            State::Paused => {
+            NodeState::Paused => {
                 self.signal(Signal::CONT);
-                self.enter(&mut self.life.lock(), State::Adrift);
+                self.enter(&mut self.life.lock(), NodeState::Adrift);
             }
             _ => {}
         }
@@ -165,7 +166,7 @@ impl Node {
         let ports = ports.with_context(|| format!("{} did not start: see {}", self.name, self.log.display()))?;
         let mut life = self.life.lock();
         (life.process, life.ports) = (Some(process), Some(ports));
-        self.enter(&mut life, State::Adrift);
+        self.enter(&mut life, NodeState::Adrift);
         Ok(None)
     }
 
@@ -204,7 +205,7 @@ impl Node {
         let mut life = self.life.lock();
         if let Some(process) = &life.process {
             process.signal(Signal::STOP);
-            self.enter(&mut life, State::Paused);
+            self.enter(&mut life, NodeState::Paused);
         }
     }
 
@@ -220,17 +221,17 @@ impl Node {
 
     async fn wait_for(&self, process: Option<Process>) -> Option<Exit> {
         let status = timeout(PATIENCE, process?.exited()).await;
-        self.enter(&mut self.life.lock(), State::Down);
+        self.enter(&mut self.life.lock(), NodeState::Down);
         Some(self.exit_with(status.ok()?.ok()?))
     }
 
-    fn enter(&self, life: &mut Life, state: State) {
-        if state == State::Down {
+    fn enter(&self, life: &mut Life, state: NodeState) {
+        if state == NodeState::Down {
             // Its ports may be given to some other program now.
             (life.process, life.ports) = (None, None);
         }
         if std::mem::replace(&mut life.state, state) != state {
-            self.recorder.history().states.push(Change { at: self.recorder.now(), node: self.index, state });
+            self.recorder.history().states.push(NodeEvent { at: self.recorder.now(), node: self.index, state });
         }
     }
 
@@ -242,22 +243,24 @@ impl Node {
             if let Some(Ok(exit)) = life.process.as_mut().and_then(|process| process.exited().now_or_never()) {
                 let what = format!("{} stays up: it ended by itself ({exit}); see {}", self.name, self.log.display());
                 self.recorder.expect(false, what);
-                self.enter(&mut life, State::Down);
+                self.enter(&mut life, NodeState::Down);
             }
-            if let (Ok(status), false) = (status, matches!(life.state, State::Down | State::Paused)) {
+            if let (Ok(status), false) = (status, matches!(life.state, NodeState::Down | NodeState::Paused)) {
                 self.enter(&mut life, self.read(&status));
             }
         }
     }
 
-    fn read(&self, status: &Value) -> State {
+    fn read(&self, status: &Value) -> NodeState {
         let is_own_learner = |member: &Value| member["name"] == self.name && member["role"] == "learner";
         match status["leader"].as_str() {
-            Some(leader) if leader == self.name => State::Leader,
-            _ if status["draining"] == true => State::Draining,
-            None => State::Adrift,
-            Some(_) if status["members"].as_array().is_some_and(|all| all.iter().any(is_own_learner)) => State::Learner,
-            Some(_) => State::Follower,
+            Some(leader) if leader == self.name => NodeState::Leader,
+            _ if status["draining"] == true => NodeState::Draining,
+            None => NodeState::Adrift,
+            Some(_) if status["members"].as_array().is_some_and(|all| all.iter().any(is_own_learner)) => {
+                NodeState::Learner
+            }
+            Some(_) => NodeState::Follower,
         }
     }
 }

@@ -1,18 +1,20 @@
 //! The request that every key is sent with: the demo's payment, or the user's own.
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+
+use anyhow::ensure;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 
-use crate::demo::SAMPLE_PAYMENT;
+use crate::demo::routes::SAMPLE_PAYMENT;
 
 pub const PAYMENTS: &str = "/v1/demo/payments";
 const PLACEHOLDER: &str = "{key}";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Your own API")]
-pub struct Flags {
+pub struct SampleFlags {
     /// The URL to send each request to, in place of the demo API. It gets real writes: use a test system
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
@@ -36,7 +38,7 @@ pub struct Sample {
     body: Bytes,
 }
 
-impl Flags {
+impl SampleFlags {
     pub fn read(self) -> anyhow::Result<Sample> {
         let Some(url) = self.upstream else {
             let (method, body) = (Method::POST, SAMPLE_PAYMENT.into());

@@ -1,11 +1,11 @@
 //! What the gateways take for their upstream. It records each run, can hold it, and passes it on to the real API.
 
+use anyhow::Context;
 use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
@@ -20,10 +20,10 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::PATIENCE;
 use super::cluster::CALLER;
-use super::history::{Ending, Recorder, Run};
-use crate::cli::client::Client;
+use super::history::{Recorder, Run, RunEnd};
+use super::timing::PATIENCE;
+use crate::support::Client;
 
 // Headers are no part of a request's fingerprint, so these can differ between the calls of one key.
 pub const KEY: &str = "chaos-key";
@@ -46,12 +46,12 @@ pub enum Moment {
 }
 
 /// The tap's ends of a [`Trap`].
-type Jaws = (oneshot::Sender<()>, oneshot::Receiver<()>);
+type TrapState = (oneshot::Sender<()>, oneshot::Receiver<()>);
 
 pub struct Tap {
     api: Client,
     recorder: Arc<Recorder>,
-    traps: Mutex<HashMap<(usize, Moment), Jaws>>,
+    traps: Mutex<HashMap<(usize, Moment), TrapState>>,
     /// Why the real API last gave no answer.
     pub trouble: Mutex<Option<String>>,
 }
@@ -128,7 +128,7 @@ impl Tap {
         response.headers_mut().insert(RUN, run.into());
         let (status, body) = (response.status().as_u16(), crc32fast::hash(response.body()));
         self.recorder.history().keys.get_mut(key)?.runs[run].ending =
-            Some(Ending { at: self.recorder.now(), status, body });
+            Some(RunEnd { at: self.recorder.now(), status, body });
         Some(response)
     }
 

@@ -1,12 +1,12 @@
 //! The clients. They send duplicates, hang up, and retry on any node until they have their key's result.
 
+use anyhow::Context;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::future::join_all;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, Response};
@@ -18,12 +18,12 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::Semaphore;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::PATIENCE;
 use super::cluster::{CALLER, Cluster, NODES};
-use super::history::{Answer, Call, Delivery, Key, Micros, Recorder};
+use super::history::{Call, ClientAnswer, KeyHistory, Micros, Recorder, ResponseKind};
 use super::sample::Sample;
 use super::tap::{self, number};
-use crate::cli::client::Client;
+use super::timing::PATIENCE;
+use crate::support::Client;
 
 /// The most keys that the crowd has unfinished at once.
 const CROWD: u32 = 128;
@@ -31,7 +31,7 @@ const CALLERS: usize = 16;
 
 /// How one call departs from the plain request.
 #[derive(Clone, Copy, Default)]
-pub struct Manner {
+pub struct ClientBehaviour {
     /// It goes by the side door.
     pub is_aimed: bool,
     pub is_misuse: bool,
@@ -99,7 +99,7 @@ impl Traffic {
 
     pub fn new_key(&self, aim: Option<String>) -> usize {
         let keys = &mut self.recorder.history().keys;
-        keys.push(Key { aim, ..Key::default() });
+        keys.push(KeyHistory { aim, ..KeyHistory::default() });
         keys.len() - 1
     }
 
@@ -119,28 +119,28 @@ impl Traffic {
         let millis = |rng: &mut StdRng, most| Duration::from_millis(rng.random_range(0..most));
         let clients = [1, 1, 1, 2, 2, 3][rng.random_range(0..6)];
         let race = (0..clients).map(|_| {
-            let manner = Manner {
+            let manner = ClientBehaviour {
                 fails: rng.random_bool(0.08),
                 delay: rng.random_bool(0.25).then(|| millis(&mut rng, 150)),
                 waits: rng.random_bool(0.1),
                 hangs_up_after: rng.random_bool(0.03).then(|| millis(&mut rng, 30)),
-                ..Manner::default()
+                ..ClientBehaviour::default()
             };
             self.retry(key, rng.random_range(0..NODES), manner)
         });
         let answers = join_all(race.collect::<Vec<_>>()).await;
         if answers.iter().all(|answer| answer.result().is_some()) && rng.random_bool(0.4) {
-            let manner = Manner { is_misuse: rng.random_bool(0.3), ..Manner::default() };
+            let manner = ClientBehaviour { is_misuse: rng.random_bool(0.3), ..ClientBehaviour::default() };
             self.call(key, rng.random_range(0..NODES), manner).await;
         }
     }
 
     /// Calls each node in turn, from `first`, until one gives the result or says something that ends all hope.
-    pub async fn retry(&self, key: usize, first: usize, mut manner: Manner) -> Answer {
+    pub async fn retry(&self, key: usize, first: usize, mut manner: ClientBehaviour) -> ClientAnswer {
         let (mut node, mut pause) = (first, Duration::from_millis(10));
         loop {
             let answer = self.call(key, node, std::mem::take(&mut manner)).await;
-            if answer.result().is_some() || matches!(answer, Answer::Reused | Answer::Strange(_)) {
+            if answer.result().is_some() || matches!(answer, ClientAnswer::Reused | ClientAnswer::Strange(_)) {
                 return answer;
             }
             sleep(pause).await;
@@ -149,36 +149,48 @@ impl Traffic {
     }
 
     /// Sends the request once, and records what came of it.
-    pub async fn call(&self, key: usize, node: usize, manner: Manner) -> Answer {
+    pub async fn call(&self, key: usize, node: usize, manner: ClientBehaviour) -> ClientAnswer {
         self.call_until(key, node, manner, sleep(manner.hangs_up_after.unwrap_or(PATIENCE))).await
     }
 
     /// The same, from a client that hangs up when `patience` ends.
-    pub async fn call_until(&self, key: usize, node: usize, manner: Manner, patience: impl Future) -> Answer {
+    pub async fn call_until(
+        &self,
+        key: usize,
+        node: usize,
+        manner: ClientBehaviour,
+        patience: impl Future,
+    ) -> ClientAnswer {
         let call = {
             let mut history = self.recorder.history();
             // A client that is still retrying when the run ends finds the history gone.
-            let Some(Key { calls, .. }) = history.keys.get_mut(key) else { return Answer::Down };
+            let Some(KeyHistory { calls, .. }) = history.keys.get_mut(key) else { return ClientAnswer::Down };
             let (start, is_misuse) = (self.recorder.now(), manner.is_misuse);
-            calls.push(Call { node, start, end: Micros::MAX, is_misuse, answer: Answer::Silence });
+            calls.push(Call { node, start, end: Micros::MAX, is_misuse, answer: ClientAnswer::Silence });
             calls.len() - 1
         };
         let answer = if self.cluster.nodes[node].ports().is_some() {
             tokio::select! {
                 biased;
-                answer = self.send(key, call, node, manner) => answer.unwrap_or(Answer::Silence),
-                _ = patience => Answer::Silence,
+                answer = self.send(key, call, node, manner) => answer.unwrap_or(ClientAnswer::Silence),
+                _ = patience => ClientAnswer::Silence,
             }
         } else {
-            Answer::Down
+            ClientAnswer::Down
         };
-        if let Some(Key { calls, .. }) = self.recorder.history().keys.get_mut(key) {
+        if let Some(KeyHistory { calls, .. }) = self.recorder.history().keys.get_mut(key) {
             (calls[call].end, calls[call].answer) = (self.recorder.now(), answer.clone());
         }
         answer
     }
 
-    async fn send(&self, key: usize, call: usize, node: usize, manner: Manner) -> anyhow::Result<Answer> {
+    async fn send(
+        &self,
+        key: usize,
+        call: usize,
+        node: usize,
+        manner: ClientBehaviour,
+    ) -> anyhow::Result<ClientAnswer> {
         let mut request = self.sample.request(&format!("{}{key}", self.prefix), manner.is_misuse)?;
         let usual = Sender { caller: key % CALLERS, is_on_side_route: false };
         let Sender { caller, is_on_side_route } = self.senders.lock().get(&key).copied().unwrap_or(usual);
@@ -209,24 +221,24 @@ impl Traffic {
     }
 }
 
-fn read(key: usize, response: &Response<bytes::Bytes>) -> Answer {
+fn read(key: usize, response: &Response<bytes::Bytes>) -> ClientAnswer {
     let (status, headers) = (response.status().as_u16(), response.headers());
     if let Some(run) = number(headers, tap::RUN) {
         if number(headers, tap::KEY) != Some(key) {
-            return Answer::Strange("the response of another key".to_owned());
+            return ClientAnswer::Strange("the response of another key".to_owned());
         }
         let delivery = match (headers.contains_key(IDEMPOTENCY_REPLAYED), headers.contains_key(IDEMPOTENCY_STORED)) {
-            (true, _) => Delivery::Replay,
-            (false, true) => Delivery::Unstored,
-            (false, false) => Delivery::First,
+            (true, _) => ResponseKind::Replay,
+            (false, true) => ResponseKind::Unstored,
+            (false, false) => ResponseKind::First,
         };
         let body = (!headers.contains_key(IDEMPOTENCY_BODY_OMITTED)).then(|| crc32fast::hash(response.body()));
-        return Answer::Response { run, status, body, delivery };
+        return ClientAnswer::Response { run, status, body, delivery };
     }
     match headers.get(IDEMPOTENCY_ERROR).and_then(|code| code.to_str().ok()) {
-        Some(code) if code == Code::InFlight.as_str() => Answer::InFlight,
-        Some(code) if code == Code::KeyReused.as_str() => Answer::Reused,
-        Some(code) if status == 429 || status > 500 => Answer::Refused(code.to_owned()),
-        code => Answer::Strange(format!("{status} {}", code.unwrap_or("from nobody's run"))),
+        Some(code) if code == Code::InFlight.as_str() => ClientAnswer::InFlight,
+        Some(code) if code == Code::KeyReused.as_str() => ClientAnswer::Reused,
+        Some(code) if status == 429 || status > 500 => ClientAnswer::Refused(code.to_owned()),
+        code => ClientAnswer::Strange(format!("{status} {}", code.unwrap_or("from nobody's run"))),
     }
 }

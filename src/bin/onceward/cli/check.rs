@@ -5,11 +5,11 @@ use std::time::Duration;
 use onceward::{ConnectOptions, Store};
 use serde_json::json;
 
-use super::client::Client;
-use super::output::{Output, cell, table};
 use super::secret::Secret;
-use super::settings::{Flags, Settings};
+use super::settings::{ServeFlags, ServeSettings};
 use super::target;
+use crate::support::Client;
+use crate::support::output::{Output, cell, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,14 +19,14 @@ Examples:
 
 It reads every file and URL that `serve` would, opens no port, and leaves the data directory alone. If the node
 is running, it also asks whether the keys that are in use allow these settings.")]
-pub struct Args {
+pub struct CheckArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    flags: Flags,
+    flags: ServeFlags,
 }
 
-pub async fn run(Args { output, flags }: Args) -> anyhow::Result<()> {
+pub async fn run(CheckArgs { output, flags }: CheckArgs) -> anyhow::Result<()> {
     let settings = flags.load()?;
     // A file is often checked where it is written, away from the variables that hold the secrets.
     let missing = settings.missing_secrets()?;
@@ -71,7 +71,7 @@ pub async fn run(Args { output, flags }: Args) -> anyhow::Result<()> {
 }
 
 /// The store of the node that has these settings' address and token, if that is up and has a quorum.
-async fn running_node(settings: &Settings) -> Option<Store> {
+async fn running_node(settings: &ServeSettings) -> Option<Store> {
     settings.gateway.as_ref()?;
     let token = settings.secrets().ok()?.0.or_else(|| Secret::File(settings.token_file()).read().ok())?;
     let scheme = if settings.api_cert.is_some() { "https" } else { "http" };

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::bail;
 use onceward::{CallerSource, GatewaySettings, OnUnknown, TlsSettings, Upstream};
 
-use super::value::{Listen, Size, Span};
+use crate::support::{Listen, Size, Span};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Gateway")]

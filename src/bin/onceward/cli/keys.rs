@@ -1,19 +1,20 @@
 //! `onceward keys`: finding keys whose outcome is unknown, and settling them.
 
+use anyhow::Context;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use onceward::{CallerSource, Key, StoredResponse};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::client::Client;
-use super::output::{cell, span, table};
 use super::schemes;
 use super::target::Target;
+use crate::support::Client;
+use crate::support::output::{cell, span, table};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -27,17 +28,17 @@ Examples:
 ID is the Idempotency-Id that the upstream received.";
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum KeysAction {
     /// List the keys that have no result yet
-    List(List),
+    List(ListArgs),
     /// Show one key, by its Idempotency-Id or by caller and key
-    Show(Show),
+    Show(ShowArgs),
     /// Decide a key whose outcome is unknown
-    Settle(Settle),
+    Settle(SettleArgs),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum State {
+enum ListedState {
     /// The lease ran out with no result; held keys are among these
     Unknown,
     /// Running under a live lease
@@ -46,10 +47,10 @@ enum State {
 }
 
 #[derive(clap::Args)]
-pub struct List {
+pub struct ListArgs {
     /// Which keys
     #[arg(long, default_value = "unknown", ignore_case = true)]
-    state: State,
+    state: ListedState,
     /// How many to a page
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
@@ -59,7 +60,7 @@ pub struct List {
 }
 
 #[derive(clap::Args)]
-pub struct Show {
+pub struct ShowArgs {
     /// The key's Idempotency-Id
     #[arg(value_parser = id, required_unless_present = "key", conflicts_with_all = ["key", "caller", "header", "source"])]
     id: Option<String>,
@@ -87,7 +88,7 @@ pub struct Show {
 }
 
 #[derive(clap::Args)]
-pub struct Settle {
+pub struct SettleArgs {
     /// The key's Idempotency-Id
     #[arg(value_parser = id)]
     id: String,
@@ -120,16 +121,16 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     Ok((name.trim().parse()?, value.trim().parse()?))
 }
 
-pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
+pub async fn run(action: KeysAction, target: &Target) -> anyhow::Result<()> {
     let client = target.client().await?;
     match action {
-        Action::List(List { state, limit, after }) => {
-            let state = if matches!(state, State::Unknown) { "unknown" } else { "in_flight" };
+        KeysAction::List(ListArgs { state, limit, after }) => {
+            let state = if matches!(state, ListedState::Unknown) { "unknown" } else { "in_flight" };
             let after = after.map(|id| format!("&after={id}")).unwrap_or_default();
             let page = client.get(&format!("/v1/keys?state={state}&limit={limit}{after}")).await?;
             target.output.print(&page, || listing(&page))
         }
-        Action::Show(show) => {
+        KeysAction::Show(show) => {
             let mut key = Value::Null;
             for id in show.find(target, &client).await? {
                 key = client.get(&format!("/v1/keys/{id}")).await?;
@@ -139,7 +140,7 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             }
             target.output.print(&key, || details(&key))
         }
-        Action::Settle(settle) => {
+        KeysAction::Settle(settle) => {
             let response = settle.complete.as_deref().map(|file| settle.response(file)).transpose()?;
             let order = json!({ "release": settle.release, "response": response, "force": settle.force });
             let key = client.post(&format!("/v1/keys/{}/settle", settle.id), &order).await?;
@@ -153,7 +154,7 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
     }
 }
 
-impl Show {
+impl ShowArgs {
     /// The ids that the key may have, or as much of each as names the key. The likeliest comes first.
     async fn find(self, target: &Target, client: &Client) -> anyhow::Result<Vec<String>> {
         let Some(key) = self.key else { return Ok(vec![self.id.context("give an Idempotency-Id, or --key")?]) };
@@ -180,7 +181,7 @@ impl Show {
     }
 }
 
-impl Settle {
+impl SettleArgs {
     fn response(&self, file: &Path) -> anyhow::Result<Value> {
         let name = file.display();
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;

@@ -1,16 +1,15 @@
 //! Logs on standard error, as text or JSON.
 
-use std::io::IsTerminal;
-
 use clap::ValueEnum;
 use serde::Deserialize;
+use std::io::IsTerminal;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum LogFormat {
     #[default]
     Text,
     Json,
@@ -18,7 +17,7 @@ pub enum Format {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum LogLevel {
     Error,
     Warn,
     #[default]
@@ -27,19 +26,21 @@ pub enum Level {
     Trace,
 }
 
-pub fn start(format: Format, level: Level) {
+pub fn start(format: LogFormat, level: LogLevel) {
     // openraft logs an error for every heartbeat that a dead peer misses, so it speaks only when asked to.
     let (ours, libraries) = match level {
-        Level::Error => (LevelFilter::ERROR, LevelFilter::OFF),
-        Level::Warn => (LevelFilter::WARN, LevelFilter::OFF),
-        Level::Info => (LevelFilter::INFO, LevelFilter::OFF),
-        Level::Debug => (LevelFilter::DEBUG, LevelFilter::OFF),
-        Level::Trace => (LevelFilter::TRACE, LevelFilter::INFO),
+        LogLevel::Error => (LevelFilter::ERROR, LevelFilter::OFF),
+        LogLevel::Warn => (LevelFilter::WARN, LevelFilter::OFF),
+        LogLevel::Info => (LevelFilter::INFO, LevelFilter::OFF),
+        LogLevel::Debug => (LevelFilter::DEBUG, LevelFilter::OFF),
+        LogLevel::Trace => (LevelFilter::TRACE, LevelFilter::INFO),
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let lines = match format {
-        Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).with_target(level == Level::Trace).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => {
+            lines.with_ansi(std::io::stderr().is_terminal()).with_target(level == LogLevel::Trace).boxed()
+        }
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     let filter = Targets::new().with_default(libraries).with_target("onceward", ours);
     tracing_subscriber::registry().with(lines).with(filter).init();

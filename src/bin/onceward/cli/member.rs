@@ -9,11 +9,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::client::Client;
-use super::output::cell;
 use super::status::{members, members_table};
 use super::target::Target;
-use super::value::Member;
+use crate::support::output::cell;
+use crate::support::{Client, MemberAddress};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -31,14 +30,14 @@ Example:
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum MemberAction {
     /// Show each member's role and lag
     List,
     /// Add a running node, and wait until it has caught up and votes
     Add {
         /// Its name, and the address of its peer port
         #[arg(value_name = "NAME=HOST:PORT")]
-        member: Member,
+        member: MemberAddress,
         /// Return at once; the node still gets its vote when it has caught up
         #[arg(long)]
         no_wait: bool,
@@ -59,11 +58,11 @@ pub enum LeaderAction {
     },
 }
 
-pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
+pub async fn run(action: MemberAction, target: &Target) -> anyhow::Result<()> {
     let client = target.client().await?;
     let (status, done) = match action {
-        Action::List => (client.get("/v1/status").await?, None),
-        Action::Add { member: Member { name, address }, no_wait } => {
+        MemberAction::List => (client.get("/v1/status").await?, None),
+        MemberAction::Add { member: MemberAddress { name, address }, no_wait } => {
             client.post("/v1/members", &json!({ "name": name, "address": address })).await?;
             if no_wait {
                 (
@@ -74,7 +73,7 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
                 (until_voter(&client, &name).await?, Some(format!("{name} has caught up, and votes.")))
             }
         }
-        Action::Remove { name } => {
+        MemberAction::Remove { name } => {
             let path = format!("/v1/members/{}", utf8_percent_encode(name.trim(), NON_ALPHANUMERIC));
             client.open(Method::DELETE, &path, None).await?;
             (

@@ -1,31 +1,39 @@
-//! The command line: one file for each verb, and the few things that they share.
+//! The command line.
+//!
+//! This file parses the arguments and starts a verb. Each verb has a file of its own. `serve` runs a node and a gateway,
+//! with the settings that `settings` reads. The operators' verbs call a running node's API port, which `target` finds.
 
 mod check;
-pub mod client;
-pub mod demo;
+mod demo;
 mod dev;
 mod gateway_flags;
 mod keys;
 mod logs;
 mod member;
-pub mod output;
-pub mod process;
 mod schemes;
 mod secret;
 mod serve;
 mod settings;
-pub mod signals;
 mod snapshot;
 mod status;
 mod target;
-pub mod value;
 mod variables;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::check::CheckArgs;
+use self::demo::DemoArgs;
+use self::dev::{DevArgs, command};
+use self::keys::KeysAction;
+use self::member::{LeaderAction, MemberAction};
+use self::schemes::SchemesAction;
+use self::settings::ServeFlags;
+use self::snapshot::SnapshotAction;
 use self::target::Target;
+use crate::chaos::{ChaosArgs, run};
+use crate::support::{output, process};
 
 /// Idempotency-Key for any HTTP API, on a replicated store with no external database.
 #[derive(Parser)]
@@ -49,34 +57,34 @@ Examples:
 #[derive(Subcommand)]
 enum Verb {
     /// Run three nodes and the demo API on this machine
-    Dev(dev::Args),
+    Dev(DevArgs),
     /// Run one node: the store, its API and, with an upstream, the gateway
     #[command(after_help = serve::EXAMPLES)]
-    Serve(settings::Flags),
+    Serve(ServeFlags),
     /// Check the settings, and print which routes need a key
-    Check(check::Args),
+    Check(CheckArgs),
     /// Show the members, the keys, and how long memory will last
     #[command(after_help = status::EXAMPLES)]
     Status(Target),
     /// List, inspect and settle keys
     #[command(after_help = keys::EXAMPLES)]
-    Keys(Remote<keys::Action>),
+    Keys(ClusterVerb<KeysAction>),
     /// List and retire the settings that keys were made under
     #[command(after_help = schemes::EXAMPLES)]
-    Schemes(Remote<schemes::Action>),
+    Schemes(ClusterVerb<SchemesAction>),
     /// List, add and remove members
     #[command(after_help = member::EXAMPLES)]
-    Member(Remote<member::Action>),
+    Member(ClusterVerb<MemberAction>),
     /// Move the leadership
     #[command(after_help = member::LEADER_EXAMPLES)]
-    Leader(Remote<member::LeaderAction>),
+    Leader(ClusterVerb<LeaderAction>),
     /// Back up and restore
     #[command(after_help = snapshot::EXAMPLES)]
-    Snapshot(Remote<snapshot::Action>),
+    Snapshot(ClusterVerb<SnapshotAction>),
     /// Break a cluster of its own under traffic, and check that the promises hold
-    Chaos(crate::chaos::Args),
+    Chaos(ChaosArgs),
     /// Run the demo payments API alone, with no gateway
-    Demo(demo::Args),
+    Demo(DemoArgs),
     /// Print a shell's completion script
     #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
@@ -90,7 +98,7 @@ Examples:
 
 /// A verb with actions of its own, which all talk to a cluster.
 #[derive(clap::Args)]
-struct Remote<A: Subcommand> {
+struct ClusterVerb<A: Subcommand> {
     #[command(subcommand)]
     action: A,
     #[command(flatten)]
@@ -100,16 +108,16 @@ struct Remote<A: Subcommand> {
 impl Verb {
     async fn run(self) -> anyhow::Result<()> {
         match self {
-            Verb::Dev(args) => dev::run(args).await,
+            Verb::Dev(args) => command::run(args).await,
             Verb::Serve(flags) => serve::run(flags).await,
             Verb::Check(args) => check::run(args).await,
             Verb::Status(target) => status::run(&target).await,
-            Verb::Keys(Remote { action, target }) => keys::run(action, &target).await,
-            Verb::Schemes(Remote { action, target }) => schemes::run(action, &target).await,
-            Verb::Member(Remote { action, target }) => member::run(action, &target).await,
-            Verb::Leader(Remote { action, target }) => member::run_leader(action, &target).await,
-            Verb::Snapshot(Remote { action, target }) => snapshot::run(action, &target).await,
-            Verb::Chaos(args) => crate::chaos::run(args).await,
+            Verb::Keys(ClusterVerb { action, target }) => keys::run(action, &target).await,
+            Verb::Schemes(ClusterVerb { action, target }) => schemes::run(action, &target).await,
+            Verb::Member(ClusterVerb { action, target }) => member::run(action, &target).await,
+            Verb::Leader(ClusterVerb { action, target }) => member::run_leader(action, &target).await,
+            Verb::Snapshot(ClusterVerb { action, target }) => snapshot::run(action, &target).await,
+            Verb::Chaos(args) => run(args).await,
             Verb::Demo(args) => demo::run(args).await,
             Verb::Completions { shell } => {
                 let mut script = Vec::new();

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::output::{cell, span, table};
 use super::target::Target;
+use crate::support::output::{cell, span, table};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -17,7 +17,7 @@ A scheme is what `caller`, `tenant` and `ignore` said when a key was made. After
 looked for under the earlier schemes, until their keys are forgotten.";
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum SchemesAction {
     /// List the schemes that have keys, or are in use
     List,
     /// Stop looking for keys under a scheme. A retry of one of them then runs again
@@ -33,14 +33,14 @@ fn id(text: &str) -> Result<String, &'static str> {
     u64::from_str_radix(text.trim(), 16).map(|id| format!("{id:016x}")).map_err(|_| "a scheme's id is hexadecimal")
 }
 
-pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
+pub async fn run(action: SchemesAction, target: &Target) -> anyhow::Result<()> {
     let client = target.client().await?;
     match action {
-        Action::List => {
+        SchemesAction::List => {
             let list = client.get("/v1/schemes").await?;
             target.output.print(&list, || listing(schemes(&list)))
         }
-        Action::Retire { id } => {
+        SchemesAction::Retire { id } => {
             client.open(Method::DELETE, &format!("/v1/schemes/{id}"), None).await?;
             let done = "Retired. A node that still has those settings will list them again.";
             target.output.print(&json!({ "retired": id }), || done.to_owned())

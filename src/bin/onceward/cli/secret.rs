@@ -1,19 +1,20 @@
 //! Where the token and the cluster secret come from.
 
+use anyhow::Context;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use onceward::Secrets;
 
 /// One of the two secrets, and its names.
-pub struct Kind {
+pub struct SecretKind {
     pub variable: &'static str,
     /// The file in the data directory that it is generated into.
     pub generated: &'static str,
 }
 
-pub const TOKEN: Kind = Kind { variable: "ONCEWARD_TOKEN", generated: "token" };
-pub const CLUSTER_SECRET: Kind = Kind { variable: "ONCEWARD_CLUSTER_SECRET", generated: "cluster-secret" };
+pub const TOKEN: SecretKind = SecretKind { variable: "ONCEWARD_TOKEN", generated: "token" };
+pub const CLUSTER_SECRET: SecretKind = SecretKind { variable: "ONCEWARD_CLUSTER_SECRET", generated: "cluster-secret" };
 
 #[derive(Clone)]
 pub enum Secret {
@@ -21,7 +22,7 @@ pub enum Secret {
     File(PathBuf),
 }
 
-impl Kind {
+impl SecretKind {
     pub fn file_variable(&self) -> String {
         format!("{}_FILE", self.variable)
     }

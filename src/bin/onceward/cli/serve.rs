@@ -6,8 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::settings::{Flags, Settings};
-use super::signals::Stop;
+use super::settings::{ServeFlags, ServeSettings};
+use crate::support::{StopSignals, process};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -23,11 +23,11 @@ Examples:
 
 SIGTERM drains the node. SIGHUP reloads the gateway's settings, the certificates and the secret files.";
 
-pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+pub async fn run(flags: ServeFlags) -> anyhow::Result<()> {
+    let (mut stop, mut hangup) = (StopSignals::listen()?, signal(SignalKind::hangup())?);
     let settings = flags.load()?;
     settings.start_logs();
-    super::process::raise_open_file_limit();
+    process::raise_open_file_limit();
     // A limit on the size of files then fails a write as a full disk does, and doesn't kill the process.
     let _oversize = signal(SignalKind::from_raw(super::process::Signal::XFSZ.as_raw()))?;
 
@@ -57,7 +57,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 }
 
-async fn start(settings: &Settings) -> anyhow::Result<(Node, Option<Gateway>)> {
+async fn start(settings: &ServeSettings) -> anyhow::Result<(Node, Option<Gateway>)> {
     let node = settings.node()?.start().await?;
     let gateway = match settings.gateway.clone() {
         Some(gateway) => Some(Gateway::start(gateway, node.store()).await?),
@@ -75,7 +75,12 @@ async fn start(settings: &Settings) -> anyhow::Result<(Node, Option<Gateway>)> {
     Ok((node, gateway))
 }
 
-async fn reload(flags: &Flags, running: &Settings, node: &Node, gateway: Option<&Gateway>) -> anyhow::Result<()> {
+async fn reload(
+    flags: &ServeFlags,
+    running: &ServeSettings,
+    node: &Node,
+    gateway: Option<&Gateway>,
+) -> anyhow::Result<()> {
     let new = flags.load()?;
     // Secrets go first: taking a leaked one out of use must not wait for an OpenAPI URL that is down.
     let (token, cluster_secret) = new.secrets()?;
@@ -98,7 +103,7 @@ async fn reload(flags: &Flags, running: &Settings, node: &Node, gateway: Option<
     Ok(())
 }
 
-async fn drain(settings: &Settings, node: Node, gateway: Option<Gateway>) {
+async fn drain(settings: &ServeSettings, node: Node, gateway: Option<Gateway>) {
     info!("draining");
     let began = Instant::now();
     node.drain().await;

@@ -1,28 +1,29 @@
 //! A node's settings: flags over `ONCEWARD_*` variables over a TOML file.
 
+use anyhow::Context;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use onceward::{GatewaySettings, Node, NodeBuilder, Secrets};
 use serde::Deserialize;
 
 use super::gateway_flags::GatewayFlags;
-use super::logs;
+use super::logs::{self, LogFormat, LogLevel};
 use super::secret::{self, Secret};
-use super::value::{Listen, Member, Members, Size, Span, like_flag};
+use crate::support::{Listen, MemberAddress, Members, Size, Span, like_flag};
 
 pub const DEFAULT_API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7400);
 
 /// The command line of `serve` and `check`.
 #[derive(Clone, clap::Args)]
-pub struct Flags {
+pub struct ServeFlags {
     /// A TOML file of settings; flags and variables override it
     #[arg(short, long, env = "ONCEWARD_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    node: Settings,
+    node: ServeSettings,
     #[command(flatten)]
     gateway: GatewayFlags,
 }
@@ -31,7 +32,7 @@ pub struct Flags {
 #[derive(Clone, Default, clap::Args, Deserialize)]
 #[command(next_help_heading = "Node")]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Settings {
+pub struct ServeSettings {
     /// This node's name among the members [default: n1, without --members]
     #[arg(long, env = "ONCEWARD_NAME")]
     name: Option<String>,
@@ -88,10 +89,10 @@ pub struct Settings {
     api_key: Option<PathBuf>,
     /// How to write the log, on standard error [default: text]
     #[arg(long, env = "ONCEWARD_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
-    log_format: Option<logs::Format>,
+    log_format: Option<LogFormat>,
     /// How much to log; only trace shows Raft's own messages [default: info]
     #[arg(long, env = "ONCEWARD_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
-    log_level: Option<logs::Level>,
+    log_level: Option<LogLevel>,
 
     #[arg(skip)]
     #[serde(skip)]
@@ -103,11 +104,11 @@ pub struct Settings {
     pub gateway: Option<GatewaySettings>,
 }
 
-impl Flags {
+impl ServeFlags {
     /// Reads the file afresh, and lays the variables and flags over it.
-    pub fn load(&self) -> anyhow::Result<Settings> {
-        let (over, file) = (self.node.clone(), Settings::read(self.config.as_deref())?);
-        Ok(Settings {
+    pub fn load(&self) -> anyhow::Result<ServeSettings> {
+        let (over, file) = (self.node.clone(), ServeSettings::read(self.config.as_deref())?);
+        Ok(ServeSettings {
             name: over.name.or(file.name),
             data_dir: over.data_dir.or(file.data_dir),
             api: over.api.or(file.api),
@@ -132,7 +133,7 @@ impl Flags {
     }
 }
 
-impl Settings {
+impl ServeSettings {
     /// The file alone. The files that it names are relative to its own folder.
     pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
@@ -190,13 +191,13 @@ impl Settings {
         Ok(missing.map(|(kind, _)| kind.variable).collect())
     }
 
-    fn members(&self) -> &[Member] {
+    fn members(&self) -> &[MemberAddress] {
         self.members.as_ref().map_or(&[], |members| &members.0)
     }
 
     /// Where the node listens for peers, if anywhere.
     pub fn peer(&self) -> Option<SocketAddr> {
-        let own_port = self.members().iter().find(|member| member.name == self.name()).and_then(Member::port);
+        let own_port = self.members().iter().find(|member| member.name == self.name()).and_then(MemberAddress::port);
         self.peer.map(|peer| peer.0).or(own_port.map(|port| (Ipv4Addr::LOCALHOST, port).into()))
     }
 

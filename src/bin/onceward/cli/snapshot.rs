@@ -1,19 +1,20 @@
 //! `onceward snapshot`: backing up, and restoring.
 
+use anyhow::Context;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use http::Method;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
-use super::output::{Output, size};
-use super::signals::Stop;
 use super::target::Target;
+use crate::support::StopSignals;
+use crate::support::output::{Output, size};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +24,7 @@ Examples:
 const STALL: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum SnapshotAction {
     /// Save a running cluster's keys to a file
     Save {
         /// Where to write the backup; a file that is there is replaced only once the new one is whole
@@ -39,10 +40,10 @@ pub enum Action {
     },
 }
 
-pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
+pub async fn run(action: SnapshotAction, target: &Target) -> anyhow::Result<()> {
     match action {
-        Action::Save { file } => {
-            let mut stop = Stop::listen()?;
+        SnapshotAction::Save { file } => {
+            let mut stop = StopSignals::listen()?;
             // Ctrl-C must drop the partial file, rather than leave it behind.
             let saved = tokio::select! {
                 saved = save(&file, target) => saved,
@@ -52,7 +53,7 @@ pub async fn run(action: Action, target: &Target) -> anyhow::Result<()> {
             let report = json!({ "file": file.to_string_lossy(), "bytes": bytes });
             target.output.print(&report, || format!("Saved {} to {}.", size(bytes), file.display()))
         }
-        Action::Restore { file, data_dir } => {
+        SnapshotAction::Restore { file, data_dir } => {
             let data_dir = match data_dir {
                 Some(data_dir) => data_dir,
                 None => target.settings()?.data_dir.context("give --data-dir, or a --config that has `data-dir`")?,

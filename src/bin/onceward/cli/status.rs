@@ -6,8 +6,8 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::output::{cell, size, span, table};
 use super::target::Target;
+use crate::support::output::{cell, size, span, table};
 
 pub const EXAMPLES: &str = "\
 Examples:

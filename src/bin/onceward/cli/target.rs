@@ -1,18 +1,18 @@
 //! Which cluster a verb talks to, and with what token.
 
+use anyhow::Context;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use bytes::Bytes;
 use http::Request;
 use onceward::Secrets;
 
-use super::client::Client;
-use super::output::Output;
 use super::secret::{Secret, TOKEN};
-use super::settings::Settings;
-use super::value::with_host;
+use super::settings::ServeSettings;
+use crate::support::output::Output;
+use crate::support::{Client, with_host};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -37,8 +37,8 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn settings(&self) -> anyhow::Result<Settings> {
-        Settings::read(self.config.as_deref())
+    pub fn settings(&self) -> anyhow::Result<ServeSettings> {
+        ServeSettings::read(self.config.as_deref())
     }
 
     pub async fn client(&self) -> anyhow::Result<Client> {
@@ -55,7 +55,7 @@ impl Target {
         client.with_token(token.first())
     }
 
-    fn token(&self, node: &Settings) -> anyhow::Result<Secrets> {
+    fn token(&self, node: &ServeSettings) -> anyhow::Result<Secrets> {
         if let Some(token) = &self.token {
             return token.parse().context("--token");
         }

@@ -7,8 +7,8 @@ use axum::http::{HeaderMap, StatusCode};
 use rusqlite::{OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::error::{DemoError, header};
 use super::ledger::Ledger;
-use super::{Refusal, header};
 
 const ID_PREFIX: &str = "ba_demo_";
 
@@ -21,7 +21,7 @@ pub struct Opening {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Change {
+pub struct AccountEdit {
     holder_name: Option<String>,
     account_number: Option<String>,
 }
@@ -51,7 +51,7 @@ impl Account {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Listing {
+pub struct AccountList {
     bank_accounts: Vec<Account>,
 }
 
@@ -59,7 +59,7 @@ pub async fn create(
     State(ledger): State<Ledger>,
     headers: HeaderMap,
     opening: Result<Json<Opening>, JsonRejection>,
-) -> Result<(StatusCode, Json<Account>), Refusal> {
+) -> Result<(StatusCode, Json<Account>), DemoError> {
     let (id, Json(opening)) = (header(&headers, "idempotency-id"), opening?);
     let account = ledger.transact(move |db| {
         db.query_row(
@@ -73,25 +73,25 @@ pub async fn create(
     Ok((StatusCode::CREATED, Json(account.await?)))
 }
 
-pub async fn list(State(ledger): State<Ledger>) -> Result<Json<Listing>, Refusal> {
+pub async fn list(State(ledger): State<Ledger>) -> Result<Json<AccountList>, DemoError> {
     let accounts = ledger
         .transact(|db| db.prepare("SELECT * FROM accounts ORDER BY number")?.query_map([], Account::read)?.collect());
-    Ok(Json(Listing { bank_accounts: accounts.await? }))
+    Ok(Json(AccountList { bank_accounts: accounts.await? }))
 }
 
 pub async fn update(
     State(ledger): State<Ledger>,
     Path(id): Path<String>,
-    change: Result<Json<Change>, JsonRejection>,
-) -> Result<Json<Account>, Refusal> {
+    change: Result<Json<AccountEdit>, JsonRejection>,
+) -> Result<Json<Account>, DemoError> {
     write(&ledger, &id, change?.0, false).await
 }
 
-pub async fn archive(State(ledger): State<Ledger>, Path(id): Path<String>) -> Result<Json<Account>, Refusal> {
-    write(&ledger, &id, Change::default(), true).await
+pub async fn archive(State(ledger): State<Ledger>, Path(id): Path<String>) -> Result<Json<Account>, DemoError> {
+    write(&ledger, &id, AccountEdit::default(), true).await
 }
 
-async fn write(ledger: &Ledger, id: &str, change: Change, archive: bool) -> Result<Json<Account>, Refusal> {
+async fn write(ledger: &Ledger, id: &str, change: AccountEdit, archive: bool) -> Result<Json<Account>, DemoError> {
     let number = id.strip_prefix(ID_PREFIX).and_then(|number| number.parse::<i64>().ok());
     let account = ledger.transact(move |db| {
         db.query_row(
@@ -103,5 +103,5 @@ async fn write(ledger: &Ledger, id: &str, change: Change, archive: bool) -> Resu
         )
         .optional()
     });
-    account.await?.map(Json).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no bank account {id}")))
+    account.await?.map(Json).ok_or_else(|| DemoError(StatusCode::NOT_FOUND, format!("there is no bank account {id}")))
 }

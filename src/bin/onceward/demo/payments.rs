@@ -7,12 +7,12 @@ use axum::http::{HeaderMap, StatusCode};
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::error::{DemoError, header};
 use super::ledger::Ledger;
-use super::{Refusal, header};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Order {
+pub struct NewPayment {
     account_id: String,
     amount: i64,
     currency: String,
@@ -43,7 +43,7 @@ impl Receipt {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct LedgerRow {
     #[serde(flatten)]
     receipt: Receipt,
     account_id: String,
@@ -53,26 +53,26 @@ struct Entry {
 }
 
 #[derive(Serialize)]
-pub struct Listing {
-    payments: Vec<Entry>,
+pub struct PaymentList {
+    payments: Vec<LedgerRow>,
 }
 
 #[derive(Deserialize)]
-pub struct Filter {
+pub struct PaymentFilter {
     key: Option<String>,
 }
 
 pub async fn create(
     State(ledger): State<Ledger>,
     headers: HeaderMap,
-    order: Result<Json<Order>, JsonRejection>,
-) -> Result<(StatusCode, Json<Receipt>), Refusal> {
+    order: Result<Json<NewPayment>, JsonRejection>,
+) -> Result<(StatusCode, Json<Receipt>), DemoError> {
     let Json(order) = order?;
     if order.amount <= 0 {
-        return Err(Refusal::invalid("amount must be a whole number above zero"));
+        return Err(DemoError::invalid("amount must be a whole number above zero"));
     }
     if order.currency.len() != 3 || !order.currency.bytes().all(|letter| letter.is_ascii_uppercase()) {
-        return Err(Refusal::invalid("currency must be three capital letters, such as VND"));
+        return Err(DemoError::invalid("currency must be three capital letters, such as VND"));
     }
     let (id, key) = (header(&headers, "idempotency-id"), header(&headers, "idempotency-key"));
     let receipt = ledger.transact(move |db| {
@@ -88,9 +88,12 @@ pub async fn create(
     Ok((StatusCode::CREATED, Json(receipt.await?)))
 }
 
-pub async fn list(State(ledger): State<Ledger>, Query(filter): Query<Filter>) -> Result<Json<Listing>, Refusal> {
+pub async fn list(
+    State(ledger): State<Ledger>,
+    Query(filter): Query<PaymentFilter>,
+) -> Result<Json<PaymentList>, DemoError> {
     let entry = |row: &Row| {
-        Ok(Entry {
+        Ok(LedgerRow {
             receipt: Receipt::read(row)?,
             account_id: row.get("account_id")?,
             reference: row.get("reference")?,
@@ -103,5 +106,5 @@ pub async fn list(State(ledger): State<Ledger>, Query(filter): Query<Filter>) ->
             .query_map([filter.key], entry)?
             .collect()
     });
-    Ok(Json(Listing { payments: payments.await? }))
+    Ok(Json(PaymentList { payments: payments.await? }))
 }

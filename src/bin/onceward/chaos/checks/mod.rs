@@ -1,4 +1,7 @@
-//! The checks, each a pure function of the history.
+//! Decides whether the promises held.
+//!
+//! Each check is a pure function of the `history` that a run recorded, so a saved history can be judged again. `report`
+//! shows the verdicts.
 
 mod linearizable;
 
@@ -7,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::cluster::NODES;
-use super::history::{Answer, Call, History, Key, Micros, Run, is_released};
+use super::history::{Call, ClientAnswer, History, KeyHistory, Micros, Run, is_released};
 use super::node;
 
 /// A run that finished fewer keys than this shows nothing.
@@ -48,7 +51,7 @@ fn check(name: &'static str, claim: &'static str, mut failures: impl Iterator<It
 
 fn each_key<'a>(
     history: &'a History,
-    mut judge: impl FnMut(&Key) -> Option<String> + 'a,
+    mut judge: impl FnMut(&KeyHistory) -> Option<String> + 'a,
 ) -> impl Iterator<Item = Failure> {
     let failure = move |(index, key)| Some(Failure { key: Some(index), what: format!("key {index}: {}", judge(key)?) });
     history.keys.iter().enumerate().filter_map(failure)
@@ -89,27 +92,29 @@ pub fn run(history: &History) -> Vec<Check> {
     ]
 }
 
-fn disorder(key: &Key, lease: Micros) -> Option<String> {
+fn disorder(key: &KeyHistory, lease: Micros) -> Option<String> {
     let strange = key.calls.iter().find_map(|call| match &call.answer {
-        Answer::Strange(what) => Some(format!("{} answered {what}", node::name(call.node))),
+        ClientAnswer::Strange(what) => Some(format!("{} answered {what}", node::name(call.node))),
         _ => None,
     });
     strange.or_else(|| (!linearizable::holds(key, lease)).then(|| "no order of its calls explains them".to_owned()))
 }
 
-fn lost_or_changed(key: &Key) -> Option<String> {
+fn lost_or_changed(key: &KeyHistory) -> Option<String> {
     let first = key.first_result()?;
     let harm = |call: &Call| {
         let (node, is_later) = (node::name(call.node), call.start > first.end);
-        if let Answer::Response { run, status, body, .. } = call.answer {
+        if let ClientAnswer::Response { run, status, body, .. } = call.answer {
             let made = key.runs.get(run).and_then(|run| run.ending);
             if !made.is_some_and(|made| made.status == status && body.is_none_or(|body| body == made.body)) {
                 return Some(format!("{node} gave a response that differs from the upstream's"));
             }
         }
         match call.answer {
-            Answer::Response { .. } if is_later && !call.answer.is_replay() => Some(format!("{node} ran it again")),
-            Answer::InFlight if is_later => Some(format!("{node} no longer had its result")),
+            ClientAnswer::Response { .. } if is_later && !call.answer.is_replay() => {
+                Some(format!("{node} ran it again"))
+            }
+            ClientAnswer::InFlight if is_later => Some(format!("{node} no longer had its result")),
             _ if call.answer.result().is_some_and(|run| Some(run) != first.answer.result()) => {
                 Some(format!("{node} gave another run's result than the one first acknowledged"))
             }
@@ -120,7 +125,7 @@ fn lost_or_changed(key: &Key) -> Option<String> {
 }
 
 /// A lease starts no sooner than the call that asked for it, and cluster time never runs fast.
-fn second_run(key: &Key, lease: Micros) -> Option<String> {
+fn second_run(key: &KeyHistory, lease: Micros) -> Option<String> {
     let mut runs: Vec<&Run> = key.runs.iter().collect();
     runs.sort_by_key(|run| run.fence);
     runs.array_windows().find_map(|[earlier, later]| {
@@ -132,28 +137,28 @@ fn second_run(key: &Key, lease: Micros) -> Option<String> {
     })
 }
 
-fn shared_fence(key: &Key, seen: &mut HashSet<u64>) -> Option<String> {
+fn shared_fence(key: &KeyHistory, seen: &mut HashSet<u64>) -> Option<String> {
     key.runs.iter().find(|run| !seen.insert(run.fence)).map(|run| format!("another run also had fence {}", run.fence))
 }
 
 /// Only a refusal such as 429 says that nothing was done, after which an edit of the settings may give a new id.
-fn changed_id(key: &Key) -> Option<String> {
+fn changed_id(key: &KeyHistory) -> Option<String> {
     let is_refused = |run: &Run| run.ending.is_some_and(|ending| ending.status < 500 && is_released(ending.status));
     let mut ids = key.runs.iter().filter(|run| !is_refused(run)).filter_map(|run| run.id.as_ref());
     let first = ids.next()?;
     ids.find(|id| *id != first).map(|id| format!("its Idempotency-Id changed from {first} to {id}"))
 }
 
-fn wrong_rows(key: &Key) -> Option<String> {
+fn wrong_rows(key: &KeyHistory) -> Option<String> {
     (key.rows > 1 || (key.rows == 0 && key.first_result().is_some())).then(|| format!("it has {} rows", key.rows))
 }
 
 /// Every key is asked for once more at the very end, and must replay.
-fn unfinished(key: &Key, settled: Micros) -> Option<String> {
+fn unfinished(key: &KeyHistory, settled: Micros) -> Option<String> {
     let has_replayed = key.calls.iter().any(|call| call.start >= settled && call.answer.is_replay());
     let last = key.calls.last().map(|call| &call.answer);
     (!has_replayed)
-        .then(|| format!("it did not replay at the end; its last answer was {:?}", last.unwrap_or(&Answer::Down)))
+        .then(|| format!("it did not replay at the end; its last answer was {:?}", last.unwrap_or(&ClientAnswer::Down)))
 }
 
 fn unequal_replicas(history: &History) -> Option<String> {
@@ -168,7 +173,7 @@ fn unequal_replicas(history: &History) -> Option<String> {
 
 fn thin_traffic(history: &History) -> Option<String> {
     let calls = || history.keys.iter().flat_map(|key| &key.calls).filter(|call| call.start < history.settled);
-    let finished = history.keys.iter().filter_map(Key::first_result).count();
+    let finished = history.keys.iter().filter_map(KeyHistory::first_result).count();
     let is_hit = |call: &Call| {
         history.faults.iter().any(|fault| call.end >= fault.start && fault.end.is_none_or(|end| call.start <= end))
     };

@@ -1,4 +1,6 @@
-//! The verdict, as text, as JSON, and as a page. Its size is bounded however long the run was.
+//! Shows the verdicts of `checks` and the course of the run, as text, as JSON and as a page.
+//!
+//! It reads only the `history`. Its size is bounded however long the run was.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -6,8 +8,10 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::checks::{self, Check, Verdict};
-use super::history::{Answer, Call, Change, Delivery, Fault, History, Key, Micros, Run, State, is_released};
+use super::checks::{Check, Verdict, run};
+use super::history::{
+    Call, ClientAnswer, Fault, History, KeyHistory, Micros, NodeEvent, NodeState, ResponseKind, Run, is_released,
+};
 
 const MOST_SLICES: u64 = 1200;
 const SHORTEST_SLICE: Micros = 100_000;
@@ -28,7 +32,7 @@ pub struct Report<'a> {
     /// How often each of the scenarios' expectations held.
     observed: BTreeMap<&'a str, usize>,
     faults: &'a [Fault],
-    states: &'a [Change],
+    states: &'a [NodeEvent],
     slice_length: Micros,
     slices: Vec<Slice>,
     hit: Vec<Hit<'a>>,
@@ -92,7 +96,7 @@ impl Waits {
     }
 }
 
-fn wait(key: &Key) -> Option<Micros> {
+fn wait(key: &KeyHistory) -> Option<Micros> {
     Some(key.first_result()?.end.saturating_sub(key.calls.first()?.start))
 }
 
@@ -105,9 +109,10 @@ impl Figures {
     fn of(history: &History) -> Self {
         let (keys, runs) = (history.keys.iter(), history.keys.iter().flat_map(|key| &key.runs));
         let mut leaders: Vec<_> =
-            history.states.iter().filter(|it| it.state == State::Leader).map(|it| it.node).collect();
+            history.states.iter().filter(|it| it.state == NodeState::Leader).map(|it| it.node).collect();
         leaders.dedup();
-        let differs = |key: &&Key| key.successes().map(|it| (it.status, it.body)).collect::<BTreeSet<_>>().len() > 1;
+        let differs =
+            |key: &&KeyHistory| key.successes().map(|it| (it.status, it.body)).collect::<BTreeSet<_>>().len() > 1;
         Self {
             keys: keys.len(),
             requests: calls(history).count(),
@@ -116,8 +121,8 @@ impl Figures {
             leader_changes: leaders.len().saturating_sub(1),
             runs: runs.clone().count(),
             released: runs.filter(|run| run.ending.is_some_and(|ending| is_released(ending.status))).count(),
-            takeovers: keys.clone().map(Key::takeovers).sum(),
-            reruns: keys.clone().map(Key::reruns).sum(),
+            takeovers: keys.clone().map(KeyHistory::takeovers).sum(),
+            reruns: keys.clone().map(KeyHistory::reruns).sum(),
             reruns_answered_differently: keys.clone().filter(differs).count(),
             effects: history.has_ledger.then(|| keys.clone().map(|key| key.rows).sum()),
             wait: Waits::of(keys.filter_map(wait).collect()),
@@ -130,9 +135,9 @@ fn slices(history: &History, length: Micros) -> Vec<Slice> {
     for call in calls(history) {
         let Some((slice, _)) = slices.get_mut((call.end / length) as usize) else { continue };
         *match call.answer {
-            Answer::Response { delivery: Delivery::Replay, .. } => &mut slice.replayed,
-            Answer::Response { .. } => &mut slice.ran,
-            Answer::InFlight | Answer::Reused => &mut slice.conflict,
+            ClientAnswer::Response { delivery: ResponseKind::Replay, .. } => &mut slice.replayed,
+            ClientAnswer::Response { .. } => &mut slice.ran,
+            ClientAnswer::InFlight | ClientAnswer::Reused => &mut slice.conflict,
             _ => &mut slice.refused,
         } += 1;
     }
@@ -147,7 +152,7 @@ fn slices(history: &History, length: Micros) -> Vec<Slice> {
 /// The keys that failed a check, and an even spread of those that were aimed at or taken over.
 fn hit<'a>(history: &'a History, checks: &[Check]) -> Vec<Hit<'a>> {
     let failed: BTreeSet<_> = checks.iter().flat_map(|check| &check.examples).filter_map(|it| it.key).collect();
-    let spread = |is_wanted: fn(&Key) -> bool| {
+    let spread = |is_wanted: fn(&KeyHistory) -> bool| {
         let wanted: Vec<_> = (0..history.keys.len()).filter(|index| is_wanted(&history.keys[*index])).collect();
         let step = wanted.len().div_ceil(MOST_KEYS).max(1);
         wanted.into_iter().step_by(step)
@@ -174,7 +179,7 @@ fn hit<'a>(history: &'a History, checks: &[Check]) -> Vec<Hit<'a>> {
 
 impl<'a> Report<'a> {
     pub fn new(history: &'a History) -> Self {
-        let (checks, slice_length) = (checks::run(history), (history.settled / MOST_SLICES).max(SHORTEST_SLICE));
+        let (checks, slice_length) = (run(history), (history.settled / MOST_SLICES).max(SHORTEST_SLICE));
         let mut observed = BTreeMap::new();
         for expectation in history.expectations.iter().filter(|it| it.held) {
             *observed.entry(expectation.what.as_str()).or_default() += 1;

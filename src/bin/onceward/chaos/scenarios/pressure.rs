@@ -1,9 +1,10 @@
 //! More than a node can take: a full store, ten times the load, and junk. All of it is bounded, and on loopback.
 
+use anyhow::Context;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use onceward::{Claim, ClaimOptions, Claimed, Code, Error, Fingerprint, Key, Store, StoredResponse};
@@ -13,15 +14,15 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Scenario;
-use crate::chaos::PATIENCE;
+use super::scenario::Scenario;
+use crate::chaos::bed::{TestBed, names};
 use crate::chaos::cluster::others;
 use crate::chaos::history::FaultKind;
 use crate::chaos::relay::Flow;
-use crate::chaos::stage::{Stage, names};
 use crate::chaos::tap::Moment;
-use crate::chaos::traffic::Manner;
-use crate::cli::output::size;
+use crate::chaos::timing::PATIENCE;
+use crate::chaos::traffic::ClientBehaviour;
+use crate::support::output::size;
 
 /// With 32 connections and runs of two seconds, a gateway can sustain 16 requests a second.
 const FEW_CONNECTIONS: &str = "gateway.limits.connections = 32";
@@ -55,8 +56,8 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-async fn connect(stage: &Stage, node: usize) -> anyhow::Result<Store> {
-    let node = &stage.cluster.nodes[node];
+async fn connect(bed: &TestBed, node: usize) -> anyhow::Result<Store> {
+    let node = &bed.cluster.nodes[node];
     Ok(Store::connect(node.ports().map(|ports| ports.api), node.token()).await?)
 }
 
@@ -74,12 +75,12 @@ async fn complete(claim: Claim) -> Result<(), Error> {
 
 /// Records the load as a fault, and expects the node's memory to stay bounded under it.
 async fn press<T>(
-    stage: &Stage,
+    bed: &TestBed,
     node: usize,
     what: String,
     load: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
-    let node = &stage.cluster.nodes[node];
+    let node = &bed.cluster.nodes[node];
     let before = node.resident().context("cannot read a node's memory")?;
     let (mut peak, mut outcome) = (before, None);
     let measure = async {
@@ -94,23 +95,23 @@ async fn press<T>(
             never = measure => never,
         }
     };
-    stage.fault(FaultKind::Load, what, apply).await;
+    bed.fault(FaultKind::Load, what, apply).await;
     let what = format!("memory stays bounded: {} went from {} to at most {}", node.name, size(before), size(peak));
-    stage.recorder.expect(peak - before < MOST_GROWTH, what);
+    bed.recorder.expect(peak - before < MOST_GROWTH, what);
     outcome.context("the load never ran")?
 }
 
 /// The ballast is claims with no retention. A key doesn't expire under a live lease, so they take room for exactly
 /// as long as the scenario wants.
-async fn full_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    stage.traffic.hush().await?;
+async fn full_store(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    bed.traffic.hush().await?;
     let (store, finished, running) = (
-        connect(stage, leader).await?,
-        stage.aim("it is finished before the store fills"),
-        stage.aim("the store fills during its run"),
+        connect(bed, leader).await?,
+        bed.aim("it is finished before the store fills"),
+        bed.aim("the store fills during its run"),
     );
-    stage.finish(finished, leader).await?;
-    let (mut run, call) = (stage.tap.trap(running, Moment::BeforeEffect), stage.send(running, leader));
+    bed.finish(finished, leader).await?;
+    let (mut run, call) = (bed.tap.trap(running, Moment::BeforeEffect), bed.send(running, leader));
     run.sprung().await?;
 
     let options =
@@ -129,44 +130,46 @@ async fn full_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
             bail!("the store took far more than its limit");
         }
     };
-    let codes = press(stage, leader, "one caller takes all that it can".to_owned(), fill(1)).await?;
-    stage.recorder.expect(codes.iter().all(|code| *code == Code::QuotaExceeded), "a caller past its share gets 429");
-    stage.expect_service(leader, "other callers are still served").await?;
-    let codes = press(stage, leader, "other callers fill the store".to_owned(), fill(16)).await?;
-    stage.recorder.expect(codes.iter().all(|code| *code == Code::StoreFull), "a full store answers 503");
+    let codes = press(bed, leader, "one caller takes all that it can".to_owned(), fill(1)).await?;
+    bed.recorder.expect(codes.iter().all(|code| *code == Code::QuotaExceeded), "a caller past its share gets 429");
+    bed.expect_service(leader, "other callers are still served").await?;
+    let codes = press(bed, leader, "other callers fill the store".to_owned(), fill(16)).await?;
+    bed.recorder.expect(codes.iter().all(|code| *code == Code::StoreFull), "a full store answers 503");
 
-    let refused = stage.aim("it comes to a full store");
-    let is_refused =
-        stage.send(refused, leader).await?.is_refusal(Code::StoreFull) && stage.attempts(refused).is_empty();
-    stage.recorder.expect(is_refused, "a full store refuses a new key, which does not run");
-    stage.recorder.expect(stage.send(finished, leader).await?.is_replay(), "a full store evicts nothing, and replays");
+    let refused = bed.aim("it comes to a full store");
+    let is_refused = bed.send(refused, leader).await?.is_refusal(Code::StoreFull) && bed.attempts(refused).is_empty();
+    bed.recorder.expect(is_refused, "a full store refuses a new key, which does not run");
+    bed.recorder.expect(bed.send(finished, leader).await?.is_replay(), "a full store evicts nothing, and replays");
     drop(run);
-    stage.recorder.expect(call.await?.result() == Some(0), "a full store finishes the run that was under way");
+    bed.recorder.expect(call.await?.result() == Some(0), "a full store finishes the run that was under way");
     try_join_all(ballast.into_iter().map(complete)).await.context("a full store did not finish its keys")?;
-    stage.finish(refused, leader).await?;
-    stage.recorder.expect(stage.attempts(refused) == [1], "the store recovers by itself as keys expire");
+    bed.finish(refused, leader).await?;
+    bed.recorder.expect(bed.attempts(refused) == [1], "the store recovers by itself as keys expire");
     Ok(())
 }
 
-async fn overload_gateway(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+async fn overload_gateway(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
     let (rate, began) = (SUSTAINABLE * 10, Instant::now());
     let offer = async |number: u32| {
         sleep_until(began + Duration::from_secs(1) * number / rate).await;
-        let (key, asked) = (stage.traffic.new_key(None), Instant::now());
-        let answer = stage.traffic.call(key, leader, Manner { delay: Some(SLOW_RUN), ..Manner::default() }).await;
+        let (key, asked) = (bed.traffic.new_key(None), Instant::now());
+        let answer = bed
+            .traffic
+            .call(key, leader, ClientBehaviour { delay: Some(SLOW_RUN), ..ClientBehaviour::default() })
+            .await;
         (key, answer.is_refusal(Code::Overloaded).then(|| asked.elapsed()))
     };
     let flood = async { Ok(join_all((0..rate * FLOOD.as_secs() as u32).map(offer)).await) };
     let what = format!("offer {} {rate} slow requests a second, where it can sustain {SUSTAINABLE}", names(&[leader]));
-    let offers = press(stage, leader, what, flood).await?;
+    let offers = press(bed, leader, what, flood).await?;
     let refused = || offers.iter().filter_map(|(key, wait)| Some((*key, (*wait)?)));
     let mut waits: Vec<_> = refused().map(|(_, wait)| wait).collect();
     let what = format!("the excess does not queue behind the runs: {}", refusals(offers.len(), &mut waits));
-    stage.recorder.expect(waits.iter().any(|wait| *wait < SLOW_RUN), what);
-    stage.recorder.expect(refused().all(|(key, _)| stage.attempts(key).is_empty()), "no refused request runs");
-    let finishing = stream::iter(&offers).map(|(key, _)| stage.finish(*key, leader)).buffer_unordered(8);
+    bed.recorder.expect(waits.iter().any(|wait| *wait < SLOW_RUN), what);
+    bed.recorder.expect(refused().all(|(key, _)| bed.attempts(key).is_empty()), "no refused request runs");
+    let finishing = stream::iter(&offers).map(|(key, _)| bed.finish(*key, leader)).buffer_unordered(8);
     finishing.try_collect::<Vec<_>>().await?;
-    stage.expect_service(leader, "the gateway recovers").await.map(drop)
+    bed.expect_service(leader, "the gateway recovers").await.map(drop)
 }
 
 /// Such as `12 of 50 were refused, in 3.1ms at the median`.
@@ -186,14 +189,14 @@ async fn cycle(store: Store) -> Result<(), (Error, Duration)> {
     Ok(())
 }
 
-async fn overload_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    exceed_admission(stage, others(leader)[0]).await?;
-    flood_store(stage, stage.mend().await?).await
+async fn overload_store(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    exceed_admission(bed, others(leader)[0]).await?;
+    flood_store(bed, bed.mend().await?).await
 }
 
 /// A fast machine may grant all of this flood.
-async fn flood_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    let store = connect(stage, leader).await?;
+async fn flood_store(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    let store = connect(bed, leader).await?;
     let steady =
         stream::repeat(store.clone()).map(cycle).buffer_unordered(256).take_until(sleep(Duration::from_secs(1)));
     let sustained = steady.filter(|cycle| std::future::ready(cycle.is_ok())).count().await as u32;
@@ -210,25 +213,25 @@ async fn flood_store(stage: &Stage, leader: usize) -> anyhow::Result<()> {
         timeout(PATIENCE, cycles.join_all()).await.context("some claims were neither granted nor refused")
     };
     let what = format!("offer the store {rate} claims a second, where it sustained {sustained}");
-    let cycles = press(stage, leader, what, flood).await?;
+    let cycles = press(bed, leader, what, flood).await?;
     let (errors, mut waits): (Vec<_>, Vec<_>) = cycles.into_iter().filter_map(Result::err).unzip();
     let what = format!("each claim is granted, or told to retry: {}", refusals(claims as usize, &mut waits));
-    stage.recorder.expect(errors.iter().all(Error::is_retryable), what);
+    bed.recorder.expect(errors.iter().all(Error::is_retryable), what);
     timeout(PATIENCE, store.flush()).await.context("the flood's results were never stored")?;
-    stage.expect_service(leader, "the store recovers").await.map(drop)
+    bed.expect_service(leader, "the store recovers").await.map(drop)
 }
 
 /// Nothing that the node has admitted can commit until its first refusal, so it fills up however fast it is.
-async fn exceed_admission(stage: &Stage, node: usize) -> anyhow::Result<()> {
-    let store = connect(stage, node).await?;
+async fn exceed_admission(bed: &TestBed, node: usize) -> anyhow::Result<()> {
+    let store = connect(bed, node).await?;
     let what = format!("cut off {}, until it refuses a claim", names(&[node]));
-    stage.hinder(&stage.cluster.between(&[node], &others(node)), Flow::Held, what).await;
+    bed.hinder(&bed.cluster.between(&[node], &others(node)), Flow::Held, what).await;
     let burst = async {
         let (mut cycles, mut refused) = (JoinSet::from_iter((0..BURST).map(|_| cycle(store.clone()))), Vec::new());
         while let Some(cycle) = cycles.join_next().await {
             if let Err(refusal) = cycle? {
                 if refused.is_empty() {
-                    stage.reconnect();
+                    bed.reconnect();
                 }
                 refused.push(refusal);
             }
@@ -236,17 +239,17 @@ async fn exceed_admission(stage: &Stage, node: usize) -> anyhow::Result<()> {
         Ok(refused)
     };
     let burst = async { timeout(PATIENCE, burst).await.context("some claims were neither granted nor refused")? };
-    let refused = press(stage, node, format!("offer {} {BURST} claims at once", names(&[node])), burst).await?;
+    let refused = press(bed, node, format!("offer {} {BURST} claims at once", names(&[node])), burst).await?;
     let overloads = refused.iter().filter(|(error, _)| *error == Error::Overloaded);
     let mut waits: Vec<_> = overloads.map(|(_, wait)| *wait).collect();
     let what = format!("a node refuses what it can't hold, as overloaded: {}", refusals(BURST, &mut waits));
-    stage.recorder.expect(!waits.is_empty() && refused.iter().all(|(error, _)| error.is_retryable()), what);
-    stage.mend().await?;
+    bed.recorder.expect(!waits.is_empty() && refused.iter().all(|(error, _)| error.is_retryable()), what);
+    bed.mend().await?;
     timeout(PATIENCE, store.flush()).await.context("the burst's results were never stored")?;
-    stage.expect_service(node, "the node that refused recovers").await.map(drop)
+    bed.expect_service(node, "the node that refused recovers").await.map(drop)
 }
 
-async fn junk(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+async fn junk(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
     const OPENINGS: [&[u8]; 7] = [
         b"",
         b"\xff\xff\xff\xff\xff\xff\xff\xff",
@@ -256,10 +259,10 @@ async fn junk(stage: &Stage, leader: usize) -> anyhow::Result<()> {
         b"POST /v1/claim HTTP/1.1\r\nHost: x\r\nIdempotency-Key: k\r\nContent-Length: 99999999999999\r\n\r\n",
         b"POST /v1/claim HTTP/1.1\r\nHost: x\r\nIdempotency-Key: k\r\nTransfer-Encoding: chunked\r\n\r\n",
     ];
-    let ports = stage.cluster.nodes[leader].ports().context("the leader is down")?;
+    let ports = bed.cluster.nodes[leader].ports().context("the leader is down")?;
     let ports = [ports.gateway, ports.api, ports.peer];
     let mut noise = vec![0; 256 << 10];
-    stage.rng.lock().fill_bytes(&mut noise);
+    bed.rng.lock().fill_bytes(&mut noise);
     let letters = vec![b'a'; noise.len()];
     let send = async |port: SocketAddr, opening: &[u8], rest: &[u8]| {
         let mut socket = TcpStream::connect(port).await?;
@@ -281,7 +284,7 @@ async fn junk(stage: &Stage, leader: usize) -> anyhow::Result<()> {
         Ok(open)
     };
     let what = format!("send junk to the gateway, API and peer ports of {}", names(&[leader]));
-    let _open = press(stage, leader, what, spoil).await?;
-    stage.expect_service(leader, "the node serves while junk connections are still open").await?;
-    stage.cluster.leader().await.map(drop)
+    let _open = press(bed, leader, what, spoil).await?;
+    bed.expect_service(leader, "the node serves while junk connections are still open").await?;
+    bed.cluster.leader().await.map(drop)
 }

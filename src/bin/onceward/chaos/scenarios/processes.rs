@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
-use super::Scenario;
+use super::scenario::Scenario;
+use crate::chaos::bed::{TestBed, names};
 use crate::chaos::cluster::{NODES, others};
-use crate::chaos::history::{Answer, Delivery, FaultKind};
+use crate::chaos::history::{ClientAnswer, FaultKind, ResponseKind};
 use crate::chaos::relay::Flow;
-use crate::chaos::stage::{Stage, names};
 use crate::chaos::tap::Moment;
-use crate::chaos::{LEASE, PATIENCE, until};
-use crate::cli::process::Signal;
+use crate::chaos::timing::{LEASE, PATIENCE, until};
+use crate::support::process::Signal;
 
 pub fn all() -> Vec<Scenario> {
     vec![
@@ -33,77 +33,76 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-async fn kill_majority(stage: &Stage, leader: usize) -> anyhow::Result<()> {
+async fn kill_majority(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
     // A leader takes only two entries that it can't commit. With the crowd away, the claim below is one of them.
-    stage.traffic.hush().await?;
-    let finished = stage.aim("it is finished before the quorum is lost");
-    stage.finish(finished, leader).await?;
-    stage.kill(&others(leader), ", a majority").await;
-    let refusal = stage.expect_no_quorum(leader, "without a quorum a new key is refused, and does not run");
-    let refused = tokio::join!(refusal, stage.linger().map(|()| stage.traffic.let_in())).0?;
-    stage.recorder.expect(stage.send(finished, leader).await?.is_replay(), "without a quorum a result still replays");
-    stage.recorder.expect(stage.cluster.nodes[leader].passes("/readyz", PATIENCE).await, "and the node stays ready");
+    bed.traffic.hush().await?;
+    let finished = bed.aim("it is finished before the quorum is lost");
+    bed.finish(finished, leader).await?;
+    bed.kill(&others(leader), ", a majority").await;
+    let refusal = bed.expect_no_quorum(leader, "without a quorum a new key is refused, and does not run");
+    let refused = tokio::join!(refusal, bed.linger().map(|()| bed.traffic.let_in())).0?;
+    bed.recorder.expect(bed.send(finished, leader).await?.is_replay(), "without a quorum a result still replays");
+    bed.recorder.expect(bed.cluster.nodes[leader].passes("/readyz", PATIENCE).await, "and the node stays ready");
     // With only one node back, the survivor's log must win, and so the refused claim commits.
-    stage.cluster.nodes[others(leader)[0]].revive().await?;
-    stage.finish(refused, leader).await?;
-    stage.recorder.expect(stage.attempts(refused) == [1], "a refused claim that commits late is withdrawn");
+    bed.cluster.nodes[others(leader)[0]].revive().await?;
+    bed.finish(refused, leader).await?;
+    bed.recorder.expect(bed.attempts(refused) == [1], "a refused claim that commits late is withdrawn");
     Ok(())
 }
 
-async fn kill_all(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    let key = stage.aim("every node is killed as its result is delivered");
-    stage.finish(key, leader).await?;
-    stage.kill(&[0, 1, 2], "").await;
-    stage.linger().await;
-    stage.mend().await?;
-    let is_replay = stage.finish(key, others(leader)[0]).await?.is_replay();
-    stage.recorder.expect(is_replay, "the last result before the crash replays after it");
+async fn kill_all(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    let key = bed.aim("every node is killed as its result is delivered");
+    bed.finish(key, leader).await?;
+    bed.kill(&[0, 1, 2], "").await;
+    bed.linger().await;
+    bed.mend().await?;
+    let is_replay = bed.finish(key, others(leader)[0]).await?.is_replay();
+    bed.recorder.expect(is_replay, "the last result before the crash replays after it");
     Ok(())
 }
 
-async fn pause_leader(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    stage.pause(leader, ", the leader").await;
-    let key = stage.expect_service(others(leader)[0], "the others replace a frozen leader").await?;
+async fn pause_leader(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    bed.pause(leader, ", the leader").await;
+    let key = bed.expect_service(others(leader)[0], "the others replace a frozen leader").await?;
     // This is waiting when it wakes, still thinking that it leads and that the key is new.
-    let duplicate = stage.send(key, leader);
-    stage.linger().await;
-    stage.mend().await?;
+    let duplicate = bed.send(key, leader);
+    bed.linger().await;
+    bed.mend().await?;
     duplicate.await?;
-    stage.recorder.expect(stage.attempts(key).len() == 1, "a deposed leader grants nothing from its old copy");
+    bed.recorder.expect(bed.attempts(key).len() == 1, "a deposed leader grants nothing from its old copy");
     Ok(())
 }
 
-async fn pause_holder(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
-    let (own, key) = (stage.pick(&[0, 1, 2]), stage.aim("its node is frozen until another has taken over"));
-    let (mut first_run, first_call) = (stage.tap.trap(key, Moment::AfterEffect), stage.send(key, own));
+async fn pause_holder(bed: &TestBed, _leader: usize) -> anyhow::Result<()> {
+    let (own, key) = (bed.pick(&[0, 1, 2]), bed.aim("its node is frozen until another has taken over"));
+    let (mut first_run, first_call) = (bed.tap.trap(key, Moment::AfterEffect), bed.send(key, own));
     first_run.sprung().await?;
-    stage.pause(own, ", the request's own node, for longer than the lease").await;
-    let (mut second_run, heir) = (stage.tap.trap(key, Moment::AfterEffect), others(own)[0]);
+    bed.pause(own, ", the request's own node, for longer than the lease").await;
+    let (mut second_run, heir) = (bed.tap.trap(key, Moment::AfterEffect), others(own)[0]);
     let take_over = until("the claim is taken over", async || {
         sleep(LEASE / 10).await;
-        stage.send(key, heir).await.ok()?.result()
+        bed.send(key, heir).await.ok()?.result()
     });
     // The old holder brings its result while the new one is still at work.
     let wake = async {
         second_run.sprung().await?;
         drop(first_run);
-        stage.mend().await?;
+        bed.mend().await?;
         let answer = first_call.await?;
         drop(second_run);
         anyhow::Ok(answer)
     };
     let (result, first) = tokio::try_join!(take_over, wake)?;
-    let is_refused = matches!(first, Answer::Response { run: 0, delivery: Delivery::Unstored, .. });
-    stage
-        .recorder
+    let is_refused = matches!(first, ClientAnswer::Response { run: 0, delivery: ResponseKind::Unstored, .. });
+    bed.recorder
         .expect(is_refused && result == 1, "a replaced holder's result is refused, and the new holder's stands");
     Ok(())
 }
 
-async fn restart_in_turn(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
+async fn restart_in_turn(bed: &TestBed, _leader: usize) -> anyhow::Result<()> {
     for index in 0..NODES {
-        let (node, key) = (&stage.cluster.nodes[index], stage.aim("its node gets SIGTERM during the run"));
-        let (mut run, call) = (stage.tap.trap(key, Moment::BeforeEffect), stage.send(key, index));
+        let (node, key) = (&bed.cluster.nodes[index], bed.aim("its node gets SIGTERM during the run"));
+        let (mut run, call) = (bed.tap.trap(key, Moment::BeforeEffect), bed.send(key, index));
         run.sprung().await?;
         let exit = node.end(Signal::TERM);
         let has_stepped_aside = async || {
@@ -112,32 +111,32 @@ async fn restart_in_turn(stage: &Stage, _leader: usize) -> anyhow::Result<()> {
             (is_led && node.is_unready().await).then_some(())
         };
         let drains = async { until("a draining node is unready and does not lead", has_stepped_aside).await.is_ok() };
-        stage.fault(FaultKind::Process, format!("SIGTERM {}, during a run", node.name), drains).await;
-        stage.expect_service(others(index)[0], "the others serve while a node drains").await?;
+        bed.fault(FaultKind::Process, format!("SIGTERM {}, during a run", node.name), drains).await;
+        bed.expect_service(others(index)[0], "the others serve while a node drains").await?;
         drop(run);
         let is_finished = call.await?.result() == Some(0) && exit.await.is_some_and(|exit| exit.status.success());
-        stage.recorder.expect(is_finished, "a draining node finishes its run, stores the result, and exits with 0");
-        stage.mend().await?;
+        bed.recorder.expect(is_finished, "a draining node finishes its run, stores the result, and exits with 0");
+        bed.mend().await?;
     }
     Ok(())
 }
 
-async fn storm(stage: &Stage, leader: usize) -> anyhow::Result<()> {
-    let (cluster, delay) = (&stage.cluster, Duration::from_millis(stage.pick(&[5, 15, 30])));
-    stage.hinder(&cluster.all_links(), Flow::Delayed(delay), format!("delay every link by {delay:?}")).await;
-    let cut_off = others(leader)[stage.pick(&[0, 1])];
+async fn storm(bed: &TestBed, leader: usize) -> anyhow::Result<()> {
+    let (cluster, delay) = (&bed.cluster, Duration::from_millis(bed.pick(&[5, 15, 30])));
+    bed.hinder(&cluster.all_links(), Flow::Delayed(delay), format!("delay every link by {delay:?}")).await;
+    let cut_off = others(leader)[bed.pick(&[0, 1])];
     let what = format!("cut {} from the leader", names(&[cut_off]));
-    stage.hinder(&cluster.between(&[leader], &[cut_off]), Flow::Held, what).await;
+    bed.hinder(&cluster.between(&[leader], &[cut_off]), Flow::Held, what).await;
     for _ in 0..4 {
-        let node = stage.pick(&[0, 1, 2]);
-        if stage.pick(&[true, true, false]) {
-            stage.kill(&[node], "").await;
+        let node = bed.pick(&[0, 1, 2]);
+        if bed.pick(&[true, true, false]) {
+            bed.kill(&[node], "").await;
         } else {
-            stage.pause(node, "").await;
+            bed.pause(node, "").await;
         }
-        sleep(Duration::from_millis(stage.pick(&[0, 200, 600]))).await;
+        sleep(Duration::from_millis(bed.pick(&[0, 200, 600]))).await;
         cluster.revive().await?;
-        sleep(Duration::from_millis(stage.pick(&[0, 200, 600]))).await;
+        sleep(Duration::from_millis(bed.pick(&[0, 200, 600]))).await;
     }
     Ok(())
 }

@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::bail;
 use onceward::Secrets;
 
-use super::Args;
-use crate::cli::secret::{CLUSTER_SECRET, Kind, Secret, TOKEN};
-use crate::demo::{OPENAPI, QUICK_PAYMENTS};
+use crate::cli::secret::{CLUSTER_SECRET, Secret, SecretKind, TOKEN};
+use crate::demo::routes::{OPENAPI, QUICK_PAYMENTS};
+use crate::support::Span;
 
 /// The lease of the route that the page uses: long enough to see the 409, short enough to wait for the takeover.
 pub const QUICK_LEASE: Duration = Duration::from_secs(6);
@@ -21,14 +21,14 @@ pub struct Layout {
     pub dir: PathBuf,
     pub demo: SocketAddr,
     pub page: SocketAddr,
-    pub nodes: Vec<Place>,
+    pub nodes: Vec<NodeLayout>,
     pub token: Secrets,
     _lock: File,
 }
 
 /// One node's addresses and files.
 #[derive(Clone)]
-pub struct Place {
+pub struct NodeLayout {
     pub name: String,
     pub gateway: SocketAddr,
     pub api: SocketAddr,
@@ -39,7 +39,7 @@ pub struct Place {
 
 impl Layout {
     /// Locks the directory, and writes the secrets and each node's configuration into it.
-    pub fn prepare(args: &Args) -> anyhow::Result<Self> {
+    pub fn prepare(args: &DevArgs) -> anyhow::Result<Self> {
         let dir = args.data_dir.clone();
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         let lock = File::create(dir.join("dev.lock"))?;
@@ -48,7 +48,7 @@ impl Layout {
             other => other?,
         }
         let port = |offset: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, args.base_port + offset));
-        let place = |n: u16| Place {
+        let place = |n: u16| NodeLayout {
             name: format!("n{n}"),
             gateway: port(n),
             api: port(10 + n),
@@ -66,7 +66,7 @@ impl Layout {
         Ok(layout)
     }
 
-    fn configuration(&self, Place { name, gateway, api, peer, .. }: &Place, args: &Args) -> String {
+    fn configuration(&self, NodeLayout { name, gateway, api, peer, .. }: &NodeLayout, args: &DevArgs) -> String {
         let members: Vec<_> = self.nodes.iter().map(|node| format!("{}={}", node.name, node.peer)).collect();
         let lease = args.lease.map(|lease| format!("lease = \"{}\"\n", humantime::format_duration(lease.0)));
         format!(
@@ -98,7 +98,7 @@ lease = "{QUICK_LEASE:?}"
     }
 }
 
-impl Place {
+impl NodeLayout {
     /// The last line of the node's log, which is where a node that cannot go on says why.
     pub fn last_words(&self) -> String {
         let log = fs::read_to_string(&self.log).unwrap_or_default();
@@ -108,7 +108,7 @@ impl Place {
 }
 
 /// The secret that the environment gives, else the last run's, else a new one. It is left in the directory.
-fn keep_secret(dir: &Path, kind: &Kind) -> anyhow::Result<Secrets> {
+fn keep_secret(dir: &Path, kind: &SecretKind) -> anyhow::Result<Secrets> {
     let path = dir.join(kind.generated);
     let secret = match kind.choose(None, None)? {
         Some(given) => given.read()?,
@@ -117,4 +117,24 @@ fn keep_secret(dir: &Path, kind: &Kind) -> anyhow::Result<Secrets> {
     };
     writeln!(File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?, "{}", secret.first())?;
     Ok(secret)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  onceward dev
+  onceward dev --base-port 9000 --data-dir /tmp/onceward
+
+Ports, all on loopback: gateways N+1..N+3, the demo N+10, API ports N+11..N+13, the page N+20, peers N+21..N+23.
+Callers are told apart by their Authorization header; requests without one share the anonymous caller.")]
+pub struct DevArgs {
+    /// Where to keep the nodes' data, their logs and the demo's ledger between runs
+    #[arg(long, value_name = "DIR", default_value = "onceward-dev")]
+    pub(super) data_dir: PathBuf,
+    /// The gateways listen on the three ports after this one
+    #[arg(long, value_name = "N", default_value_t = 8080, value_parser = clap::value_parser!(u16).range(1..=65500))]
+    base_port: u16,
+    /// How long the claim of a dead node stands [default: 120s]
+    #[arg(long, value_name = "DURATION")]
+    lease: Option<Span>,
 }

@@ -20,27 +20,27 @@ use onceward::{Code, IDEMPOTENCY_KEY, IDEMPOTENCY_REPLAYED, Problem, Secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::keeper::Keeper;
 use super::layout::{Layout, QUICK_LEASE};
-use crate::cli::client::Client;
-use crate::demo::{QUICK_PAYMENTS, SAMPLE_PAYMENT};
+use super::supervisor::Supervisor;
+use crate::demo::routes::{QUICK_PAYMENTS, SAMPLE_PAYMENT};
+use crate::support::Client;
 
 struct Playground {
-    keepers: Vec<Keeper>,
+    supervisors: Vec<Supervisor>,
     token: Secrets,
     /// Carries no token.
     any_node: Client,
     demo: Client,
 }
 
-type Shared = State<Arc<Playground>>;
+type PlaygroundState = State<Arc<Playground>>;
 
-pub fn router(layout: &Layout, keepers: Vec<Keeper>, client: Client) -> Router {
+pub fn router(layout: &Layout, supervisors: Vec<Supervisor>, client: Client) -> Router {
     let playground = Arc::new(Playground {
         any_node: client.at(layout.nodes.iter().map(|node| format!("http://{}", node.api))),
         demo: client.at([format!("http://{}", layout.demo)]),
         token: layout.token.clone(),
-        keepers,
+        supervisors,
     });
     Router::new()
         .route("/v1/status", get(status))
@@ -50,7 +50,7 @@ pub fn router(layout: &Layout, keepers: Vec<Keeper>, client: Client) -> Router {
         .with_state(playground)
 }
 
-async fn require_token(State(playground): Shared, request: Request, next: Next) -> Response {
+async fn require_token(State(playground): PlaygroundState, request: Request, next: Next) -> Response {
     let given = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     if !given.is_some_and(|token| playground.token.accepts(token)) {
         return Problem::new(Code::TokenInvalid, "Open the link that `onceward dev` printed.").into_response();
@@ -62,7 +62,7 @@ fn unavailable(cause: impl std::fmt::Display) -> Problem {
     Problem::new(Code::StoreUnavailable, cause.to_string())
 }
 
-async fn pass_through(State(playground): Shared, request: Request) -> Result<Response, Problem> {
+async fn pass_through(State(playground): PlaygroundState, request: Request) -> Result<Response, Problem> {
     let (mut head, _) = request.into_parts();
     head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     let response = playground.any_node.send(http::Request::from_parts(head, Bytes::new())).await;
@@ -70,17 +70,18 @@ async fn pass_through(State(playground): Shared, request: Request) -> Result<Res
 }
 
 /// The leader's status if there is one, with `dev` added, which is how the page learns of its powers.
-async fn status(State(playground): Shared) -> Result<Json<Value>, Problem> {
+async fn status(State(playground): PlaygroundState) -> Result<Json<Value>, Problem> {
     let client = playground.any_node.clone().with_timeout(Duration::from_secs(2));
     let client = client.with_token(playground.token.first()).map_err(unavailable)?;
-    let ask = async |keeper: &Keeper| client.at([format!("http://{}", keeper.node.api)]).get("/v1/status").await;
-    let answers: Vec<Value> = join_all(playground.keepers.iter().map(ask)).await.into_iter().flatten().collect();
+    let ask =
+        async |supervisor: &Supervisor| client.at([format!("http://{}", supervisor.node.api)]).get("/v1/status").await;
+    let answers: Vec<Value> = join_all(playground.supervisors.iter().map(ask)).await.into_iter().flatten().collect();
     let best = answers.iter().find(|status| status["leader"] == status["name"]).or(answers.first());
     let mut status = best.ok_or_else(|| unavailable("Every node is down."))?.clone();
-    let nodes = playground.keepers.iter().map(|keeper| {
+    let nodes = playground.supervisors.iter().map(|supervisor| {
         let counters =
-            answers.iter().find(|answer| answer["name"] == keeper.node.name).map(|answer| &answer["counters"]);
-        json!({ "name": keeper.node.name, "pid": keeper.pid(), "gateway": keeper.node.gateway, "counters": counters })
+            answers.iter().find(|answer| answer["name"] == supervisor.node.name).map(|answer| &answer["counters"]);
+        json!({ "name": supervisor.node.name, "pid": supervisor.pid(), "gateway": supervisor.node.gateway, "counters": counters })
     });
     status["dev"] = json!({ "nodes": nodes.collect::<Vec<_>>(), "lease_ms": QUICK_LEASE.as_millis() });
     Ok(Json(status))
@@ -97,10 +98,10 @@ struct Payment {
 }
 
 /// Sends the sample payment through one gateway. `answer` is null if none came.
-async fn pay(State(playground): Shared, Json(payment): Json<Payment>) -> Result<Json<Value>, Problem> {
+async fn pay(State(playground): PlaygroundState, Json(payment): Json<Payment>) -> Result<Json<Value>, Problem> {
     let invalid = |cause: &str| Problem::new(Code::RequestInvalid, cause);
-    let keeper = playground.keepers.iter().find(|keeper| keeper.node.name == payment.node);
-    let keeper = keeper.ok_or_else(|| invalid("There is no such node."))?;
+    let supervisor = playground.supervisors.iter().find(|supervisor| supervisor.node.name == payment.node);
+    let supervisor = supervisor.ok_or_else(|| invalid("There is no such node."))?;
     let mut body: Value = serde_json::from_str(SAMPLE_PAYMENT).map_err(unavailable)?;
     if let Some(amount) = payment.amount {
         body["amount"] = amount.into();
@@ -118,10 +119,10 @@ async fn pay(State(playground): Shared, Json(payment): Json<Payment>) -> Result<
         while rows().await["payments"][0].is_null() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        keeper.kill();
+        supervisor.kill();
         std::future::pending().await
     };
-    let gateway = playground.any_node.at([format!("http://{}", keeper.node.gateway)]);
+    let gateway = playground.any_node.at([format!("http://{}", supervisor.node.gateway)]);
     let response = tokio::select! {
         response = gateway.send(request) => response.ok(),
         never = kill, if payment.kill => never,

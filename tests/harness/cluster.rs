@@ -1,131 +1,33 @@
-//! A cluster of real processes in front of the demo API.
+//! A cluster on real ports and disks.
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use bytes::Bytes;
-use http::{HeaderMap, Method, Request};
-use http_body_util::BodyExt;
+use http::Method;
+use onceward::{NodeBuilder, Store};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 use tokio::process::Command;
 
-use crate::client::Client;
-use crate::process::{self, Process, Signal};
+use super::client::Client;
+use super::command::{onceward, succeeds};
+use super::ports::Port;
+use super::process::{Process, Signal};
+use super::requests::{Answer, pay};
+use super::wait::{PATIENCE, until};
 
 pub const TOKEN: &str = "the-token-of-the-tests";
 pub const SECRET: &str = "the-secret-of-the-tests";
-pub const PAYMENT: &str = r#"{"accountId":"acc_demo","amount":150000,"currency":"VND","reference":"demo-order-18"}"#;
-
-/// How long anything may take before a test gives up on it. It is shorter than the default lease, so a key that is
-/// stuck for a lease fails its test.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Polls until `check` gives something.
-pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = check().await {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
-    }
-}
-
-/// A loopback port that stays ours while its process is down. Linux gives a port that is bound but not listening to
-/// nobody who asks for "any", yet lets a listener with SO_REUSEADDR ask for it by number.
-pub struct Port {
-    pub address: SocketAddr,
-    _reservation: Option<TcpSocket>,
-}
-
-impl Port {
-    pub fn any() -> Self {
-        Self::reserve(0).unwrap()
-    }
-
-    pub fn reserve(number: u16) -> Option<Self> {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], number).into()).ok()?;
-        socket.set_reuseaddr(true).unwrap();
-        Some(Self { address: socket.local_addr().unwrap(), _reservation: cfg!(target_os = "linux").then_some(socket) })
-    }
-
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
-    }
-
-    pub fn client(&self) -> Client {
-        Client::new(vec![self.url()], None).unwrap().with_timeout(PATIENCE)
-    }
-}
-
-/// `onceward ARGS` in `dir`.
-pub fn onceward(dir: &Path, args: &[&str]) -> Command {
-    let mut command = process::command(env!("CARGO_BIN_EXE_onceward"));
-    command.current_dir(dir).args(args).kill_on_drop(true);
-    command
-}
-
-/// Runs a command that must succeed, and returns its standard output.
-pub async fn succeeds(command: &mut Command) -> String {
-    let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("the command ends").unwrap();
-    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Runs a command that must fail with every one of `words` in its message.
-pub async fn fails(command: &mut Command, words: &[&str]) -> String {
-    let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("the command ends").unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?} ended with {}: {message}", output.status);
-    assert!(words.iter().all(|word| message.contains(word)), "wanted {words:?} in: {message}");
-    message
-}
-
-#[derive(Debug)]
-pub struct Answer {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-}
-
-impl Answer {
-    pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
-    }
-
-    pub fn replayed(&self) -> bool {
-        self.header("idempotency-replayed") == "true"
-    }
-
-    pub fn refusal(&self) -> (u16, &str) {
-        (self.status, self.header("idempotency-error"))
-    }
-}
-
-pub async fn post(to: &Client, path: &str, headers: &[(&str, &str)], body: &str) -> anyhow::Result<Answer> {
-    let request = Request::post(path).header("content-type", "application/json");
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let (head, body) = to.send(request.body(body.to_owned().into())?).await?.into_parts();
-    Ok(Answer { status: head.status.as_u16(), headers: head.headers, body: body.collect().await?.to_bytes() })
-}
-
-/// Sends the sample payment once.
-pub async fn pay(to: &Client, key: &str, headers: &[(&str, &str)]) -> anyhow::Result<Answer> {
-    post(to, "/v1/demo/payments", &[&[("idempotency-key", key)], headers].concat(), PAYMENT).await
-}
 
 pub struct Node {
     pub name: String,
     pub api: Port,
     pub peer: Port,
     pub gateway: Port,
+    /// A node that is up has one of these two.
     pub process: Option<Process>,
+    pub embedded: Option<onceward::Node>,
 }
 
 impl Node {
@@ -144,39 +46,85 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     pub demo: Port,
     pub flags: Vec<String>,
-    _demo: Process,
+    demo_process: Option<Process>,
     dir: TempDir,
 }
 
 impl Cluster {
-    /// Starts `size` nodes with these extra flags, and waits until each can grant claims.
+    /// Starts `size` processes with these extra flags, in front of the demo API, and waits until each can grant claims.
     pub async fn start(size: usize, flags: &[&str]) -> Self {
         let mut cluster = Self::plan(size, flags).await;
         cluster.start_all().await;
         cluster
     }
 
-    /// Starts the demo, and writes the nodes' configuration.
-    pub async fn plan(size: usize, flags: &[&str]) -> Self {
-        let (dir, demo) = (tempfile::tempdir().unwrap(), Port::any());
+    /// Starts `size` members inside the test, and waits until each votes.
+    pub async fn embed(size: usize) -> Self {
+        let mut cluster = Self::reserve(size);
+        for i in 0..size {
+            cluster.launch(i).await;
+        }
+        for node in cluster.nodes.iter().flat_map(|node| &node.embedded) {
+            node.wait_for_quorum().await;
+        }
+        cluster
+    }
+
+    /// Names `size` nodes and reserves their ports. It starts nothing.
+    pub fn reserve(size: usize) -> Self {
+        let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("token"), TOKEN).unwrap();
         fs::write(dir.path().join("secret"), SECRET).unwrap();
-        let command = onceward(dir.path(), &["demo", "--listen", &demo.address.to_string(), "--data-dir", "demo"]);
-        let process = Process::spawn(command, &dir.path().join("demo.log")).unwrap();
-        let client = demo.client();
-        until("the demo is up", async || client.get("/openapi.json").await.ok()).await;
-        let flags = flags.iter().map(ToString::to_string).collect();
-        let mut cluster = Self { nodes: Vec::new(), demo, flags, _demo: process, dir };
+        let mut cluster = Self { nodes: Vec::new(), demo: Port::any(), flags: Vec::new(), demo_process: None, dir };
         (0..size).for_each(|_| _ = cluster.plan_node());
+        cluster
+    }
+
+    /// Starts the demo, and writes the nodes' configuration.
+    pub async fn plan(size: usize, flags: &[&str]) -> Self {
+        let mut cluster = Self::reserve(size);
+        let (address, client) = (cluster.demo.address.to_string(), cluster.demo.client());
+        let command = onceward(cluster.dir.path(), &["demo", "--listen", &address, "--data-dir", "demo"]);
+        cluster.demo_process = Some(Process::spawn(command, &cluster.path("demo.log")).unwrap());
+        until("the demo is up", async || client.get("/openapi.json").await.ok()).await;
+        cluster.flags = flags.iter().map(ToString::to_string).collect();
         let all: Vec<_> = (0..size).collect();
         all.iter().for_each(|&i| cluster.configure(i, &all));
         cluster
     }
 
+    /// Node `i`'s settings, as a member inside the test.
+    pub fn builder(&self, i: usize) -> NodeBuilder {
+        let Node { name, api, .. } = &self.nodes[i];
+        let members = self.nodes.iter().map(|node| (node.name.clone(), node.peer.address));
+        let builder = onceward::Node::builder(self.path(name)).name(name).members(members).api(api.address);
+        builder.token(TOKEN.parse().unwrap()).cluster_secret(SECRET.parse().unwrap())
+    }
+
+    /// Starts node `i` inside the test.
+    pub async fn launch(&mut self, i: usize) {
+        self.nodes[i].embedded = Some(self.builder(i).start().await.unwrap());
+    }
+
+    pub fn store(&self, i: usize) -> Store {
+        self.nodes[i].embedded.as_ref().expect("the node is embedded").store()
+    }
+
+    pub async fn remote(&self) -> Store {
+        Store::connect(self.nodes.iter().map(|node| node.api.address), TOKEN).await.unwrap()
+    }
+
     /// Names one more node, and reserves its ports.
     pub fn plan_node(&mut self) -> usize {
         let name = format!("n{}", self.nodes.len() + 1);
-        self.nodes.push(Node { name, api: Port::any(), peer: Port::any(), gateway: Port::any(), process: None });
+        self.nodes.push(Node {
+            name,
+            api: Port::any(),
+            peer: Port::any(),
+            gateway: Port::any(),
+            process: None,
+            embedded: None,
+        });
         self.nodes.len() - 1
     }
 
@@ -249,8 +197,11 @@ impl Cluster {
         self.nodes[i].process.take().unwrap().exited().await.unwrap();
     }
 
-    /// SIGTERM, and a clean exit.
+    /// A clean shutdown, by SIGTERM if the node is a process.
     pub async fn stop(&mut self, i: usize) {
+        if let Some(node) = self.nodes[i].embedded.take() {
+            return node.shutdown().await;
+        }
         let status = self.nodes[i].process.take().unwrap().stop(PATIENCE).await.unwrap();
         assert!(status.success(), "{} ended with {status}", self.nodes[i].name);
     }
@@ -274,8 +225,16 @@ impl Cluster {
         self.nodes[i].api.client().with_token(TOKEN).unwrap()
     }
 
+    pub fn api_address(&self, i: usize) -> SocketAddr {
+        self.nodes[i].api.address
+    }
+
+    pub async fn status(&self, i: usize) -> Value {
+        self.api(i).get("/v1/status").await.unwrap()
+    }
+
     pub fn running(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&i| self.nodes[i].process.is_some()).collect()
+        (0..self.nodes.len()).filter(|&i| self.nodes[i].process.is_some() || self.nodes[i].embedded.is_some()).collect()
     }
 
     /// Waits for a running node that calls itself the leader.

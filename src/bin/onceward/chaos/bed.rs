@@ -1,10 +1,10 @@
-//! What a scenario has to work with: the cluster, the clients, the tap, and faults that record themselves.
+//! The test bed that a scenario works with: the cluster, the clients, the tap, and faults that record themselves.
 
+use anyhow::Context;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::future::join_all;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
@@ -14,14 +14,15 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::Cluster;
-use super::history::{Answer, Fault, FaultKind, Key, Recorder};
+use super::history::{ClientAnswer, Fault, FaultKind, KeyHistory, Recorder};
+use super::node;
 use super::relay::{Flow, Valve};
 use super::tap::Tap;
-use super::traffic::{Manner, Traffic};
-use super::{PATIENCE, node, until};
-use crate::cli::process::Signal;
+use super::timing::{PATIENCE, until};
+use super::traffic::{ClientBehaviour, Traffic};
+use crate::support::process::Signal;
 
-pub struct Stage {
+pub struct TestBed {
     pub cluster: Arc<Cluster>,
     pub traffic: Arc<Traffic>,
     pub tap: Arc<Tap>,
@@ -39,7 +40,7 @@ pub fn names(nodes: &[usize]) -> String {
     }
 }
 
-impl Stage {
+impl TestBed {
     pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
         choices[self.rng.lock().random_range(0..choices.len())]
     }
@@ -131,21 +132,24 @@ impl Stage {
     }
 
     /// Sends the key's request once, by the side door, while the scenario goes on.
-    pub fn send(&self, key: usize, node: usize) -> AbortOnDropHandle<Answer> {
-        let (traffic, manner) = (self.traffic.clone(), Manner { is_aimed: true, ..Manner::default() });
+    pub fn send(&self, key: usize, node: usize) -> AbortOnDropHandle<ClientAnswer> {
+        let (traffic, manner) =
+            (self.traffic.clone(), ClientBehaviour { is_aimed: true, ..ClientBehaviour::default() });
         AbortOnDropHandle::new(tokio::spawn(async move { traffic.call(key, node, manner).await }))
     }
 
     /// Retries at this one node, until it says something of the key itself.
-    pub async fn ask(&self, key: usize, node: usize, manner: Manner) -> anyhow::Result<Answer> {
-        let is_telling = |answer: &Answer| !matches!(answer, Answer::Refused(_) | Answer::Silence | Answer::Down);
+    pub async fn ask(&self, key: usize, node: usize, manner: ClientBehaviour) -> anyhow::Result<ClientAnswer> {
+        let is_telling = |answer: &ClientAnswer| {
+            !matches!(answer, ClientAnswer::Refused(_) | ClientAnswer::Silence | ClientAnswer::Down)
+        };
         until("a node answers for a key", async || Some(self.traffic.call(key, node, manner).await).filter(is_telling))
             .await
     }
 
     /// Retries, starting at this node, until the key has its result.
-    pub async fn finish(&self, key: usize, node: usize) -> anyhow::Result<Answer> {
-        let answer = timeout(PATIENCE, self.traffic.retry(key, node, Manner::default())).await;
+    pub async fn finish(&self, key: usize, node: usize) -> anyhow::Result<ClientAnswer> {
+        let answer = timeout(PATIENCE, self.traffic.retry(key, node, ClientBehaviour::default())).await;
         answer.with_context(|| format!("key {key} never got a result"))
     }
 
@@ -157,7 +161,7 @@ impl Stage {
 
     /// Retries at this one node, which must give the key's result.
     pub async fn expect_result(&self, key: usize, node: usize, what: &str) -> anyhow::Result<()> {
-        let served = async || self.traffic.call(key, node, Manner::default()).await.result();
+        let served = async || self.traffic.call(key, node, ClientBehaviour::default()).await.result();
         until(what, served).await?;
         self.recorder.expect(true, what);
         Ok(())
@@ -178,7 +182,7 @@ impl Stage {
 
     /// Expects that no key from this one on has had its work done twice.
     pub fn expect_no_reruns(&self, first_key: usize) {
-        let reruns: usize = self.recorder.history().keys[first_key..].iter().map(Key::reruns).sum();
+        let reruns: usize = self.recorder.history().keys[first_key..].iter().map(KeyHistory::reruns).sum();
         self.recorder.expect(reruns == 0, "no key runs twice");
     }
 

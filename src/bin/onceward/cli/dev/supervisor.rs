@@ -1,50 +1,50 @@
 //! Keeps one of `dev`'s nodes running.
 
+use anyhow::Context;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Context;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::layout::Place;
-use super::say;
-use crate::cli::process::{self, Process, Signal};
+use super::layout::NodeLayout;
+use crate::support::process::{self, Process, Signal};
 
 /// Long enough to see the cluster carry on without the node.
 const RESTART_DELAY: Duration = Duration::from_secs(3);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Keeper {
-    pub node: Place,
+pub struct Supervisor {
+    pub node: NodeLayout,
     /// Found once: after a rebuild, the running binary's own path reads "(deleted)".
     program: PathBuf,
-    state: Arc<State>,
+    state: Arc<ProcessState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ProcessState {
     pid: Mutex<Option<u32>>,
     kill: Notify,
     restarts: AtomicBool,
 }
 
-impl Keeper {
+impl Supervisor {
     /// Starts the node. Its task in `tasks` ends when the node has stopped, after `ending` is cancelled.
-    pub fn start(node: Place, tasks: &mut JoinSet<()>, ending: CancellationToken) -> anyhow::Result<Self> {
-        let keeper = Self { node, program: std::env::current_exe()?, state: Arc::default() };
-        let (kept, mut process) = (keeper.clone(), keeper.spawn()?);
+    pub fn start(node: NodeLayout, tasks: &mut JoinSet<()>, ending: CancellationToken) -> anyhow::Result<Self> {
+        let supervisor = Self { node, program: std::env::current_exe()?, state: Arc::default() };
+        let (kept, mut process) = (supervisor.clone(), supervisor.spawn()?);
         tasks.spawn(async move {
             ending.run_until_cancelled(kept.keep(&mut process)).await;
             let _ = process.stop(STOP_GRACE).await;
         });
-        Ok(keeper)
+        Ok(supervisor)
     }
 
     /// From now on the node is started again whenever it dies. Before, its death means that `dev` cannot start.
@@ -101,4 +101,9 @@ impl Keeper {
             say(&format!("{name} is back: pid {}", process.id()));
         }
     }
+}
+
+/// A closed terminal is no reason to panic while there are children to stop.
+pub(super) fn say(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
 }

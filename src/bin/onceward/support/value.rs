@@ -57,18 +57,18 @@ impl FromStr for Size {
 
 /// `NAME=HOST:PORT`: a member, and where its peers reach it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub struct MemberAddress {
     pub name: String,
     pub address: String,
 }
 
-impl Member {
+impl MemberAddress {
     pub fn port(&self) -> Option<u16> {
         self.address.rsplit_once(':')?.1.parse().ok()
     }
 }
 
-impl FromStr for Member {
+impl FromStr for MemberAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -81,7 +81,7 @@ impl FromStr for Member {
 
 /// Members, separated by commas.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Members(pub Vec<Member>);
+pub struct Members(pub Vec<MemberAddress>);
 
 impl FromStr for Members {
     type Err = String;

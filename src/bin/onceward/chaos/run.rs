@@ -1,11 +1,12 @@
-//! One run from start to end: set the stage, play, heal, and read everything back.
+//! One run from start to end: start the cluster, play the faults, let it heal, and read everything back.
 
+use anyhow::Context;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use http_body_util::BodyExt;
@@ -17,17 +18,17 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::bed::TestBed;
 use super::cluster::{Cluster, NODES};
-use super::history::{Answer, History, Recorder, micros};
+use super::history::{ClientAnswer, History, Recorder, micros};
 use super::sample::{PAYMENTS, Sample};
-use super::scenarios::{self, MIX, Scenario};
-use super::stage::Stage;
+use super::scenarios::Scenario;
+use super::scenarios::catalogue::{self, MIX};
 use super::tap::Tap;
-use super::traffic::{Manner, Traffic};
-use super::{LEASE, PATIENCE};
-use crate::cli::client::Client;
-use crate::cli::demo::spawn_server;
-use crate::cli::signals::Stop;
+use super::timing::{self, LEASE, PATIENCE};
+use super::traffic::{ClientBehaviour, Traffic};
+use crate::demo::routes;
+use crate::support::{Client, StopSignals, spawn_server};
 
 pub struct Plan {
     /// `None` for the mix.
@@ -38,22 +39,22 @@ pub struct Plan {
 }
 
 /// The nodes' logs stay in `dir`. Their data is there too, on the disk that the user chose, until the run ends.
-pub async fn perform(plan: &Plan, sample: Sample, dir: &Path) -> anyhow::Result<History> {
-    let mut stop = Stop::listen()?;
+pub async fn run_once(plan: &Plan, sample: Sample, dir: &Path) -> anyhow::Result<History> {
+    let mut stop = StopSignals::listen()?;
     let scratch = tempfile::Builder::new().prefix("data-").tempdir_in(dir)?;
-    let (stage, api) = set_stage(plan, sample, (scratch.path(), dir)).await?;
+    let (bed, api) = set_stage(plan, sample, (scratch.path(), dir)).await?;
     let outcome = tokio::select! {
-        outcome = play(plan, &stage, &api) => outcome,
-        never = show_progress(&stage) => never,
+        outcome = play(plan, &bed, &api) => outcome,
+        never = show_progress(&bed) => never,
         () = stop.requested() => Err(anyhow::anyhow!("interrupted, so nothing was checked")),
     };
-    stage.progress.finish_and_clear();
-    stage.cluster.stop().await;
-    outcome.map(|()| std::mem::take(&mut *stage.recorder.history()))
+    bed.progress.finish_and_clear();
+    bed.cluster.stop().await;
+    outcome.map(|()| std::mem::take(&mut *bed.recorder.history()))
 }
 
 /// Also returns a client for the real API.
-async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow::Result<(Stage, Client)> {
+async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow::Result<(TestBed, Client)> {
     let (scenario, about) = match &plan.scenario {
         Some(scenario) => (scenario.name.clone(), scenario.about.clone()),
         None => (MIX.to_owned(), "A seeded random mix of the scenarios".to_owned()),
@@ -63,7 +64,7 @@ async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow:
     let any_port = (Ipv4Addr::LOCALHOST, 0).into();
     let origin = match &sample.origin {
         Some(origin) => origin.clone(),
-        None => format!("http://{}", spawn_server(any_port, crate::demo::router(dirs.0)?).await?),
+        None => format!("http://{}", spawn_server(any_port, routes::router(dirs.0)?).await?),
     };
     let api = Client::new(vec![origin], None)?;
     let tap = Tap::new(api.clone(), recorder.clone());
@@ -73,51 +74,50 @@ async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow:
     let traffic = Traffic::new(cluster.clone(), recorder.clone(), &api, sample);
     let progress =
         ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {elapsed:>6}  {msg}")?);
-    Ok((Stage { cluster, traffic, tap, recorder, rng: Mutex::new(StdRng::seed_from_u64(seed)), progress }, api))
+    Ok((TestBed { cluster, traffic, tap, recorder, rng: Mutex::new(StdRng::seed_from_u64(seed)), progress }, api))
 }
 
-async fn play(plan: &Plan, stage: &Stage, api: &Client) -> anyhow::Result<()> {
-    stage.say(&format!("start three nodes, with a lease of {LEASE:?} and seed {}", plan.seed));
-    stage.cluster.form().await?;
-    try_the_sample(stage).await?;
-    let crowd = AbortOnDropHandle::new(tokio::spawn(stage.traffic.clone().drive(plan.rate, plan.seed)));
-    stage.traffic.let_in();
+async fn play(plan: &Plan, bed: &TestBed, api: &Client) -> anyhow::Result<()> {
+    bed.say(&format!("start three nodes, with a lease of {LEASE:?} and seed {}", plan.seed));
+    bed.cluster.form().await?;
+    try_the_sample(bed).await?;
+    let crowd = AbortOnDropHandle::new(tokio::spawn(bed.traffic.clone().drive(plan.rate, plan.seed)));
+    bed.traffic.let_in();
     let played = match &plan.scenario {
-        Some(scenario) => scenario.play(stage).await,
-        None => scenarios::mix(stage, plan.duration).await,
+        Some(scenario) => scenario.play(bed).await,
+        None => catalogue::mix(bed, plan.duration).await,
     };
-    stage.say("heal, and let the clients finish");
-    for error in [played, stage.mend().await.map(drop), stage.traffic.hush().await].into_iter().filter_map(Result::err)
-    {
-        stage.recorder.expect(false, format!("the run goes to its end, but {error:#}"));
+    bed.say("heal, and let the clients finish");
+    for error in [played, bed.mend().await.map(drop), bed.traffic.hush().await].into_iter().filter_map(Result::err) {
+        bed.recorder.expect(false, format!("the run goes to its end, but {error:#}"));
     }
     drop(crowd);
-    stage.recorder.history().settled = stage.recorder.now();
+    bed.recorder.history().settled = bed.recorder.now();
 
-    stage.say("read every key back, and compare the replicas");
-    read_back(stage).await;
-    let digests = stage.cluster.digests().await;
-    stage.recorder.history().digests = digests;
-    let has_ledger = stage.recorder.history().has_ledger;
-    if has_ledger { count_rows(stage, api).await.context("cannot read the ledger") } else { Ok(()) }
+    bed.say("read every key back, and compare the replicas");
+    read_back(bed).await;
+    let digests = bed.cluster.digests().await;
+    bed.recorder.history().digests = digests;
+    let has_ledger = bed.recorder.history().has_ledger;
+    if has_ledger { count_rows(bed, api).await.context("cannot read the ledger") } else { Ok(()) }
 }
 
 /// A request that the API refuses would make a run that shows nothing.
-async fn try_the_sample(stage: &Stage) -> anyhow::Result<()> {
-    let key = stage.traffic.new_key(None);
-    let has_run = async || match stage.traffic.call(key, 0, Manner::default()).await {
-        Answer::InFlight | Answer::Silence => None,
+async fn try_the_sample(bed: &TestBed) -> anyhow::Result<()> {
+    let key = bed.traffic.new_key(None);
+    let has_run = async || match bed.traffic.call(key, 0, ClientBehaviour::default()).await {
+        ClientAnswer::InFlight | ClientAnswer::Silence => None,
         answer if answer.is_refusal(onceward::Code::StoreUnavailable) => None,
         answer => Some(answer),
     };
-    let answer = super::until("the first request is answered", has_run).await?;
-    match (answer, stage.tap.trouble.lock().take()) {
+    let answer = timing::until("the first request is answered", has_run).await?;
+    match (answer, bed.tap.trouble.lock().take()) {
         (_, Some(trouble)) => bail!("the upstream gave no answer: {trouble}"),
-        (Answer::Response { status: 200..=299 | 302 | 303, .. }, _) => Ok(()),
-        (Answer::Response { status, .. }, _) => {
+        (ClientAnswer::Response { status: 200..=299 | 302 | 303, .. }, _) => Ok(()),
+        (ClientAnswer::Response { status, .. }, _) => {
             bail!("the upstream answered the sample request with {status}; check --upstream, --header and --data")
         }
-        (Answer::Strange(what) | Answer::Refused(what), _) => {
+        (ClientAnswer::Strange(what) | ClientAnswer::Refused(what), _) => {
             bail!("the gateway answered the sample request with {what}")
         }
         (other, _) => bail!("the sample request got no response: {other:?}"),
@@ -125,12 +125,12 @@ async fn try_the_sample(stage: &Stage) -> anyhow::Result<()> {
 }
 
 /// Asks for each key once more. It ends early if the cluster stops answering.
-async fn read_back(stage: &Stage) {
-    let keys = stage.recorder.history().keys.len();
+async fn read_back(bed: &TestBed) {
+    let keys = bed.recorder.history().keys.len();
     let read = async |key: usize| {
         for node in (key..key + NODES).map(|node| node % NODES) {
-            let answer = stage.traffic.call(key, node, Manner::default()).await;
-            if !matches!(answer, Answer::Refused(_) | Answer::Silence | Answer::Down) {
+            let answer = bed.traffic.call(key, node, ClientBehaviour::default()).await;
+            if !matches!(answer, ClientAnswer::Refused(_) | ClientAnswer::Silence | ClientAnswer::Down) {
                 return true;
             }
         }
@@ -140,7 +140,7 @@ async fn read_back(stage: &Stage) {
     while let Ok(Some(true)) = timeout(PATIENCE, reads.next()).await {}
 }
 
-async fn count_rows(stage: &Stage, api: &Client) -> anyhow::Result<()> {
+async fn count_rows(bed: &TestBed, api: &Client) -> anyhow::Result<()> {
     #[derive(Deserialize)]
     struct Ledger {
         payments: Vec<Row>,
@@ -151,18 +151,18 @@ async fn count_rows(stage: &Stage, api: &Client) -> anyhow::Result<()> {
         idempotency_key: String,
     }
     let listing = api.open(Method::GET, PAYMENTS, None).await?.into_body().collect().await?.to_bytes();
-    let mut history = stage.recorder.history();
+    let mut history = bed.recorder.history();
     for Row { idempotency_key } in serde_json::from_slice::<Ledger>(&listing)?.payments {
-        let key = stage.traffic.key_named(&idempotency_key).and_then(|key| history.keys.get_mut(key));
+        let key = bed.traffic.key_named(&idempotency_key).and_then(|key| history.keys.get_mut(key));
         key.with_context(|| format!("it has a row for {idempotency_key:?}, which no client sent"))?.rows += 1;
     }
     Ok(())
 }
 
-async fn show_progress<T>(stage: &Stage) -> T {
+async fn show_progress<T>(bed: &TestBed) -> T {
     loop {
         sleep(Duration::from_millis(100)).await;
-        let history = stage.recorder.history();
-        stage.progress.set_message(format!("{} keys, {} faults", history.keys.len(), history.faults.len()));
+        let history = bed.recorder.history();
+        bed.progress.set_message(format!("{} keys, {} faults", history.keys.len(), history.faults.len()));
     }
 }

@@ -10,16 +10,16 @@ use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::{Refusal, header};
+use super::error::{DemoError, header};
 
 const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 
 /// `Demo-Fail: 503` answers with that status and does nothing. `Demo-Delay: 5s` does the work, then holds the answer.
-pub async fn on_request(request: Request, next: Next) -> Result<Response, Refusal> {
+pub async fn on_request(request: Request, next: Next) -> Result<Response, DemoError> {
     let delay = header(request.headers(), "demo-delay").map(|text| parse_delay(&text)).transpose()?;
     let failure = header(request.headers(), "demo-fail").map(|text| parse_status(&text)).transpose()?;
     let answer = match failure {
-        Some(status) => Err(Refusal(status, "failed as Demo-Fail asked; nothing was recorded".into())),
+        Some(status) => Err(DemoError(status, "failed as Demo-Fail asked; nothing was recorded".into())),
         None => Ok(next.run(request).await),
     };
     if let Some(delay) = delay {
@@ -28,12 +28,12 @@ pub async fn on_request(request: Request, next: Next) -> Result<Response, Refusa
     answer
 }
 
-fn parse_delay(text: &str) -> Result<Duration, Refusal> {
+fn parse_delay(text: &str) -> Result<Duration, DemoError> {
     let delay = humantime::parse_duration(text).ok().filter(|delay| *delay <= MAX_DELAY);
-    delay.ok_or_else(|| Refusal::invalid("Demo-Delay must be a duration of at most 15m, such as 500ms or 5s"))
+    delay.ok_or_else(|| DemoError::invalid("Demo-Delay must be a duration of at most 15m, such as 500ms or 5s"))
 }
 
-fn parse_status(text: &str) -> Result<StatusCode, Refusal> {
+fn parse_status(text: &str) -> Result<StatusCode, DemoError> {
     let status = text.parse::<StatusCode>().ok().filter(|status| status.is_client_error() || status.is_server_error());
-    status.ok_or_else(|| Refusal::invalid("Demo-Fail must be a status from 400 to 599"))
+    status.ok_or_else(|| DemoError::invalid("Demo-Fail must be a status from 400 to 599"))
 }
