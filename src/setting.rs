@@ -94,7 +94,8 @@ pub(crate) fn header_names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<St
     checked_list(input, header_name)
 }
 
-/// Reads a quantity with its unit as text. A bare number goes the same dispatch, so that the parser can say what it lacks.
+/// Reads a quantity with its unit as text. A bare number goes the same dispatch, so that the parser can say what it
+/// lacks.
 struct Quantity(&'static str);
 
 impl Visitor<'_> for Quantity {

@@ -1,20 +1,20 @@
 //! The settings of the layer, for an application that embeds it.
 
-use std::path::{PathBuf};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use http::request::{Parts};
+use http::request::Parts;
 
 use super::caller::{AuthUrlSettings, CallerSource, JwtSettings};
 use super::routes::route::{Level, Route};
-use super::rules::{Rules};
-use super::service::{IdempotencyLayer};
-use super::settings::{LayerSettings};
-use crate::http::outbound::{IfDown};
-use crate::record::{OnUnknown};
-use crate::setting::{ConfigError};
-use crate::store::{Store};
+use super::rules::Rules;
+use super::service::IdempotencyLayer;
+use super::settings::LayerSettings;
+use crate::http::outbound::IfDown;
+use crate::record::OnUnknown;
+use crate::setting::ConfigError;
+use crate::store::Store;
 
 /// Builds an [`IdempotencyLayer`].
 #[must_use]

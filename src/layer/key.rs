@@ -1,14 +1,14 @@
 //! Reads the client's key, and how long it is willing to wait.
 
-use std::borrow::{Cow};
-use std::time::{Duration};
+use std::borrow::Cow;
+use std::time::Duration;
 
-use http::{HeaderMap};
+use http::HeaderMap;
 
 use super::names::{IDEMPOTENCY_KEY, X_IDEMPOTENCY_KEY};
-use crate::http::headers::{items};
+use crate::http::headers::items;
 use crate::problem::{Code, Problem};
-use crate::record::{Key};
+use crate::record::Key;
 
 /// The one key that the request's key headers hold. `alias` also admits `X-Idempotency-Key`.
 pub(super) fn find(headers: &HeaderMap, alias: bool) -> Result<Option<Cow<'_, str>>, Problem> {

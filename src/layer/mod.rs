@@ -3,7 +3,7 @@
 //! `service` looks up a request's route and key. A request with no key goes straight to the inner service. For one with
 //! a key, `admit` finds the caller, reads the body, takes the fingerprint and claims the key from `store`. The answer
 //! is then a `replay` of the stored response, or a `run` of the inner service. How the run ends (`ending`) decides
-//! whether `capture` stores its response or the key is released.
+//! what becomes of the key: usually `capture` stores the response, or the key is released.
 //!
 //! Settings take three forms: as they were written (`settings`), checked and loaded (`rules`), and for one request
 //! (`routes::policy`). The gateway is this layer around a proxy, so every HTTP rule is here and only here.

@@ -1,21 +1,21 @@
 //! What every request of one layer shares, and the inner service that it runs.
 
-use std::sync::{Arc};
+use std::sync::Arc;
 
-use axum::{BoxError};
-use axum::body::{Body};
-use bytes::{Bytes};
+use axum::BoxError;
+use axum::body::Body;
+use bytes::Bytes;
 use http::{Request, Response};
-use http_body::{Body as HttpBody};
-use tokio_util::task::{TaskTracker};
-use tower::{Service};
+use http_body::Body as HttpBody;
+use tokio_util::task::TaskTracker;
+use tower::Service;
 
-use super::limits::{Limits};
-use super::rules::{Rules};
-use super::scheme::{Registry};
-use crate::problem::{Problem};
-use crate::record::{SchemeId};
-use crate::store::{Store};
+use super::limits::Limits;
+use super::rules::Rules;
+use super::scheme::Registry;
+use crate::problem::Problem;
+use crate::record::SchemeId;
+use crate::store::Store;
 
 /// What every request of one layer shares.
 pub(super) struct LayerState {

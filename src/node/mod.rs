@@ -1,6 +1,6 @@
 //! One running member of a cluster.
 //!
-//! It joins `store` to `raft`: `propose` carries commands into the log, `listener` answers the other nodes,
+//! It connects `store` with `raft`: `propose` carries commands into the log, `listener` answers the other nodes,
 //! `membership` manages who they are, and `timers` sends heartbeats and takes snapshots. `start` starts them all, and
 //! `core` is what they share.
 //!

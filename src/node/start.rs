@@ -1,23 +1,23 @@
 //! Opens a node's data and starts its tasks.
 
-use std::{io};
-use std::sync::{Arc};
+use std::io;
+use std::sync::Arc;
 
-use tokio::sync::{watch};
+use tokio::sync::watch;
 
-use super::condition::{Condition};
-use super::core::{Core};
-use super::{listener, timers};
-use super::directory::{Opened, self};
+use super::condition::Condition;
+use super::core::Core;
+use super::directory::{self, Opened};
 use super::membership::{formation, learners, removal};
 use super::propose::{Sequencer, admission, batcher};
 use super::settings::{Host, NodeSettings};
-use crate::metrics::{Metrics};
-use crate::raft::network::{Network};
-use crate::raft::peers::{Peers};
-use crate::raft::{Raft, Replica, self};
+use super::{listener, timers};
+use crate::metrics::Metrics;
+use crate::raft::network::Network;
+use crate::raft::peers::Peers;
+use crate::raft::{self, Raft, Replica};
 use crate::store::{LocalStore, Store};
-use crate::table::{Table};
+use crate::table::Table;
 
 impl Core {
     /// Loads the state and starts the member's tasks, which run until their `LocalSet` is dropped.

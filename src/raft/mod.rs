@@ -2,7 +2,8 @@
 //!
 //! openraft elects the leader and decides when an entry is committed. This folder gives it a log (`log`), a state
 //! machine (`machine`, which applies entries to `table`), snapshots (`snapshot`) and a network (`network`, on the
-//! connections in `peers`). `replica` is all that this node has on disk.
+//! connections in `peers`). `replica` groups this node's identity, log and snapshots, and `rollback` notices when
+//! they have been replaced by an earlier copy.
 //!
 //! Nothing here decides anything about a key. `node` starts it, and proposes the entries.
 

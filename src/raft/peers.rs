@@ -1,16 +1,16 @@
 //! This node's connections to the others.
 
-use std::collections::{BTreeMap};
-use std::{io};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{Mutex};
-use tokio::sync::{oneshot};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::protocol::{Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome, self};
-use super::replica::{Replica};
+use super::protocol::{self, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome};
+use super::replica::Replica;
 use super::types::{Member, NodeId};
 use crate::wire::{Io, Link, Net, read_message, write_message};
 

@@ -1,8 +1,8 @@
 //! A seeded simulation of the real node code, on a simulated network, disk and clock. See docs/simulation.md.
 //!
 //! It finds faults that need rare timing, and repeats any run from its seed. A run has one thread and tokio's paused
-//! clock, which jumps ahead whenever every task waits. `clients` make claims while `faults` crash and cut off nodes, and
-//! `history` checks what the clients saw. It is built only for tests.
+//! clock, which jumps ahead whenever every task waits. `clients` make claims while `faults` crash and cut off nodes,
+//! and `history` checks what the clients saw. It is built only for tests.
 
 mod chance;
 mod clients;

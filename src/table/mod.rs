@@ -5,8 +5,8 @@
 //! in `record`, and stores what the rule decides.
 //!
 //! A finished key never changes, so any thread can read it without waiting for the log (`results`). Finished keys are
-//! grouped by when they expire, and one such group is called a shelf. A snapshot writes each shelf to a file of its
-//! own, once, and deletes that file when the shelf expires.
+//! grouped by when they expire, and one such group is called a shelf. Each shelf has a file, to which snapshots
+//! append its new records, and which is deleted when the shelf expires.
 //!
 //! `raft` applies entries and takes snapshots. `store` reads replays.
 

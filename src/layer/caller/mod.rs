@@ -4,7 +4,7 @@
 //! one person taken for two could pay twice. So nothing is guessed, and a credential that is unclear is refused.
 //!
 //! `source` is the `caller` setting. `identify` reads each source from the request, with `credentials`, `jwt` and
-//! `auth_url`. `admit` calls it before it reads the body.
+//! `auth_url`. `layer::admit` calls it before it reads the body.
 
 mod auth_url;
 mod credentials;

@@ -1,18 +1,18 @@
 //! What only the leader can do: describe the cluster, change its members, and hand over.
 
-use std::collections::{BTreeSet};
-use std::sync::atomic::Ordering::{Relaxed};
-use std::time::{Duration};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use openraft::errors::ChangeMembershipError::{UncommittedLeaderLog};
+use openraft::errors::ChangeMembershipError::UncommittedLeaderLog;
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{ChangeMembers, Instant as _, LogIdOptionExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::node::core::{Core};
+use crate::node::core::Core;
 use crate::raft::protocol::{AdminRequest, Declined, Overview, PeerRequest, PeerResponse, Progress, Purpose};
 use crate::raft::{Member, NodeId};
-use crate::store::{QUORUM_TIMEOUT};
+use crate::store::QUORUM_TIMEOUT;
 
 pub(super) type MembershipChange = ChangeMembers<NodeId, Member>;
 

@@ -1,15 +1,14 @@
 //! Makes a learner a voter once it has caught up.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use as _;
 use tokio::time::{Instant, sleep};
 
-use super::admin::{MembershipChange};
-use crate::node::core::{Core};
-use crate::raft::protocol::{Progress};
+use super::admin::MembershipChange;
+use crate::node::core::Core;
+use crate::raft::protocol::Progress;
 
 /// Gives each learner its vote once it has caught up, in place of any earlier incarnation of its name.
 pub(crate) async fn promote_learners(core: Arc<Core>) {

@@ -1,15 +1,15 @@
 //! The commands that wait for the next batch, and the passing on of their outcomes.
 
-use std::cell::{RefCell};
-use std::collections::{VecDeque};
+use std::cell::RefCell;
+use std::collections::VecDeque;
 
-use tokio::sync::{Notify};
-use tokio::time::{Instant};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::admission::{Responder};
+use super::admission::Responder;
 use super::sequencer::{MAX_COMMANDS, MAX_WEIGHT};
 use crate::record::{Action, Command, KeyId, Nonce, Outcome};
-use crate::store::{Answer};
+use crate::store::Answer;
 
 /// A batch leaves beside another only if it is this large, since an entry costs as much as dozens of commands.
 pub(super) const MIN_SECOND_BATCH: usize = 32;

@@ -3,15 +3,15 @@
 //! A segment has its full length from the start, as a sparse file, and the file `newest` has the name and length of
 //! the newest. So a segment that is cut short or deleted can be told from one that a crash interrupted.
 
-use std::collections::{VecDeque};
-use std::{io};
-use std::sync::{Arc};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use parking_lot::{Mutex};
+use parking_lot::Mutex;
 
 use super::frame::{SECTOR, is_blank, is_torn, open, seal};
-use super::index::{LogChange};
+use super::index::LogChange;
 use crate::disk::{File, Folder};
 use crate::wire::{codec, put_frame};
 

@@ -1,19 +1,19 @@
 //! The log's files after crashes and damage, on a real disk.
 
-use std::path::{PathBuf};
-use std::sync::{Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
-use openraft::impls::leader_id_adv::{LeaderId};
+use openraft::impls::leader_id_adv::LeaderId;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::{EntryPayload, RaftLogReader};
-use tempfile::{TempDir};
+use tempfile::TempDir;
 
-use super::{Log};
-use super::files::{Expected};
-use super::frame::{SECTOR};
-use crate::disk::{DataDir};
-use crate::metrics::{Timing};
+use super::Log;
+use super::files::Expected;
+use super::frame::SECTOR;
+use crate::disk::DataDir;
+use crate::metrics::Timing;
 use crate::raft::{Entry, LogId, NodeId, Vote};
 use crate::record::{Action, Batch, Command, Fence, KeyId, Nonce, StoredResponse, Token};
 

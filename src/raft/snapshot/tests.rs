@@ -1,21 +1,23 @@
 //! Snapshots on a real disk, and their decoders under damage and noise.
 
-use std::collections::{BTreeMap};
-use std::sync::{Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::{fs, io};
 
-use rand::rngs::{StdRng};
+use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tempfile::{TempDir};
+use tempfile::TempDir;
 
 use super::files::{FOLDER, Snapshots};
-use super::manifest::{Manifest};
-use super::reader::{Pieces};
+use super::manifest::Manifest;
+use super::reader::Pieces;
 use super::transfer::{Archive, Incoming};
-use crate::disk::{DataDir};
-use crate::raft::{SnapshotMeta};
-use crate::record::{Action, Ask, Batch, Command, Fingerprint, Key, Millis, Nonce, Outcome, StoredResponse, Terms, Time};
-use crate::table::piece::{Piece};
+use crate::disk::DataDir;
+use crate::raft::SnapshotMeta;
+use crate::record::{
+    Action, Ask, Batch, Command, Fingerprint, Key, Millis, Nonce, Outcome, StoredResponse, Terms, Time,
+};
+use crate::table::piece::Piece;
 use crate::table::{Checkpoint, Table};
 use crate::wire::{codec, fuzz};
 

@@ -1,14 +1,14 @@
 //! Sends a snapshot out as an archive, and takes one in. All of it blocks.
 
-use std::collections::{VecDeque};
-use std::{io};
-use std::sync::{Arc};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
 
 use super::files::{SYNC_EVERY, Snapshots};
-use super::manifest::{Manifest};
+use super::manifest::Manifest;
 use super::reader::{Cursor, Pieces};
-use crate::table::piece::{MAX_PIECE, PIECE_HEAD, self};
-use crate::wire::codec::{invalid};
+use crate::table::piece::{self, MAX_PIECE, PIECE_HEAD};
+use crate::wire::codec::invalid;
 
 /// An archive is sent in chunks of about this size.
 const CHUNK: usize = 1 << 20;

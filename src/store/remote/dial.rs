@@ -1,19 +1,19 @@
 //! Opens a link: an HTTP request to a node's API port, upgraded to binary frames.
 
-use std::error::{Error as StdError};
-use std::path::{PathBuf};
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::error::Error as StdError;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::{Bytes};
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, UPGRADE};
 use http::{HeaderValue, StatusCode, Uri};
-use http_body_util::{Empty};
-use hyper_util::rt::{TokioIo};
-use rustls::pki_types::{ServerName};
-use tokio_rustls::{TlsConnector};
+use http_body_util::Empty;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio_rustls::TlsConnector;
 
-use crate::store::error::{Error};
+use crate::store::error::Error;
 use crate::store::request::{PROTOCOL, UPGRADE_PATH};
 use crate::wire::{Io, Secrets, socket, tls};
 

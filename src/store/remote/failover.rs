@@ -1,15 +1,15 @@
 //! Keeps a link to each node, sends each request to the leader, and moves to another node when one fails.
 
-use std::sync::{Arc};
-use std::time::{Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{RwLock};
+use parking_lot::RwLock;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_util::task::{AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{Dialer};
-use crate::store::error::{Error};
+use super::dial::Dialer;
+use crate::store::error::Error;
 use crate::store::request::{Answer, LinkAnswer, LinkCall, NodeFailure, QUORUM_TIMEOUT, Standing, StoreRequest};
 use crate::wire::{Link, LinkError};
 

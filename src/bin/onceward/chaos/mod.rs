@@ -6,6 +6,9 @@
 //!                      relays ─▶ the other nodes
 //! ```
 //!
+//! A relay is a TCP proxy that can cut or delay traffic. The tap is an HTTP proxy that records each run, and can hold
+//! it.
+//!
 //! The nodes are plain `onceward serve` processes with no hook in them. Every fault comes from outside: a signal, a
 //! changed file, a limit on the process, or a relay. The clients and the tap write one history, and the checks judge it
 //! afterwards.

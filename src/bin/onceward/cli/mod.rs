@@ -1,7 +1,8 @@
 //! The command line.
 //!
-//! This file parses the arguments and starts a verb. Each verb has a file of its own. `serve` runs a node and a gateway,
-//! with the settings that `settings` reads. The operators' verbs call a running node's API port, which `target` finds.
+//! This file parses the arguments and starts a verb. Most verbs have a file of their name. `serve` runs a node and a
+//! gateway, with the settings that `settings` reads. The operators' verbs call a running node's API port, which
+//! `target` finds.
 
 mod check;
 mod demo;

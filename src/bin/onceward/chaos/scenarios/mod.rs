@@ -1,7 +1,8 @@
 //! The faults that `chaos` can play, each as a short named script.
 //!
-//! A script gets the test bed and the current leader. It does its harm, and says what it expects to see. `run` plays one
-//! script, or the mix from `catalogue`. The other files each hold the scripts of one kind.
+//! A script gets the test bed, which is the cluster and its clients, and the current leader. It does its harm, and says
+//! what it expects to see. `chaos::run` plays one script, or the mix from `catalogue`. The other files each hold the
+//! scripts of one kind.
 
 pub(crate) mod catalogue;
 mod damage;
