@@ -112,8 +112,8 @@ fn role(is_voter: bool) -> &'static str {
     if is_voter { "voter" } else { "learner" }
 }
 
-async fn administer(state: &ApiState, administer: AdminRequest) -> Result<Json<Empty>, Problem> {
-    state.core.ask_leader(administer).await?;
+async fn administer(state: &ApiState, request: AdminRequest) -> Result<Json<Empty>, Problem> {
+    state.core.ask_leader(request).await?;
     Ok(Json(Empty {}))
 }
 

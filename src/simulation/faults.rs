@@ -50,7 +50,7 @@ impl Fault {
         }
     }
 
-    pub async fn unlist(self, cluster: &Rc<Cluster>) {
+    pub async fn inflict(self, cluster: &Rc<Cluster>) {
         // The longest outlasts a command's wait for a quorum.
         let millis = if chance::one_in(12) { 6000 } else { chance::pick(&[30, 200, 600, 1200]) };
         let (all, leader) = (cluster.machines(), cluster.leader());

@@ -87,7 +87,7 @@ async fn round(clients: &Rc<Clients>, probes: &Probes) {
             if at > 0 || !is_lasting {
                 pass(2).await;
             }
-            fault.unlist(cluster).await;
+            fault.inflict(cluster).await;
         };
         join(strike, probe).await;
     });

@@ -188,7 +188,7 @@ impl TableState {
         self.completed += 1;
     }
 
-    /// Returns the totals that counts the marker, unless that would be forgotten already.
+    /// Returns the totals that count the marker, unless that would be forgotten already.
     fn mark(&mut self, key: KeyId, caller: CallerTag, until: Time, results: &Results) -> Option<&mut ShelfTotals> {
         if until <= self.working.now {
             return None;

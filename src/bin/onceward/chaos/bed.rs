@@ -1,10 +1,10 @@
 //! The test bed that a scenario works with: the cluster, the clients, the tap, and faults that record themselves.
 
-use anyhow::Context;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures_util::future::join_all;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;

@@ -3,12 +3,12 @@
 //! Each node's `members` names its own relays to the others, so a relay knows both of its ends. The address that a
 //! node gives for itself leads nowhere. Peers that try it fall back on their own `members`, and so can't get round.
 
-use anyhow::Context;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
 use onceward::Secrets;
 use serde_json::Value;

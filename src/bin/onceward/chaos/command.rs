@@ -1,10 +1,10 @@
 //! `onceward chaos`: its flags, and the files that it writes.
 
-use anyhow::Context;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use anyhow::ensure;
 
 use super::history::History;

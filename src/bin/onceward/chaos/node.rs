@@ -1,6 +1,5 @@
 //! One `onceward serve` process, as users run it, and what it was last seen to be.
 
-use anyhow::Context;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,6 +7,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::{bail, ensure};
 use futures_util::FutureExt;
 use http::StatusCode;

@@ -1,11 +1,11 @@
 //! One run from start to end: start the cluster, play the faults, let it heal, and read everything back.
 
-use anyhow::Context;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
 use http::Method;

@@ -1,7 +1,6 @@
 //! The request that every key is sent with: the demo's payment, or the user's own.
 
 use anyhow::Context;
-
 use anyhow::ensure;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;

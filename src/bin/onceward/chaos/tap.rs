@@ -1,11 +1,11 @@
 //! What the gateways take for their upstream. It records each run, can hold it, and passes it on to the real API.
 
-use anyhow::Context;
 use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};

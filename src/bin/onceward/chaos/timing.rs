@@ -1,8 +1,8 @@
 //! The durations of a run, and waiting for a condition.
 
-use anyhow::Context;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::time::{sleep, timeout};
 
 /// Short, so that a takeover takes seconds.

@@ -1,12 +1,12 @@
 //! The clients. They send duplicates, hang up, and retry on any node until they have their key's result.
 
-use anyhow::Context;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures_util::future::join_all;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, Response};

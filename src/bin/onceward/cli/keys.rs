@@ -1,9 +1,9 @@
 //! `onceward keys`: finding keys whose outcome is unknown, and settling them.
 
-use anyhow::Context;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderName, HeaderValue, Method, Request, Uri};

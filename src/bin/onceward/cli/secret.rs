@@ -1,8 +1,8 @@
 //! Where the token and the cluster secret come from.
 
-use anyhow::Context;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use anyhow::bail;
 use onceward::Secrets;
 

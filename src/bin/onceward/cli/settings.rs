@@ -1,10 +1,10 @@
 //! A node's settings: flags over `ONCEWARD_*` variables over a TOML file.
 
-use anyhow::Context;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::{anyhow, bail, ensure};
 use onceward::{GatewaySettings, Node, NodeBuilder, Secrets};
 use serde::Deserialize;

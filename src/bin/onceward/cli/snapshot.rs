@@ -1,10 +1,10 @@
 //! `onceward snapshot`: backing up, and restoring.
 
-use anyhow::Context;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use anyhow::{anyhow, ensure};
 use http::Method;
 use http_body_util::BodyExt;

@@ -1,9 +1,9 @@
 //! Which cluster a verb talks to, and with what token.
 
-use anyhow::Context;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
+use anyhow::Context;
 use anyhow::ensure;
 use bytes::Bytes;
 use http::Request;

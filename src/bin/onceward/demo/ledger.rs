@@ -1,9 +1,9 @@
 //! The demo's SQLite database.
 
-use anyhow::Context;
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 

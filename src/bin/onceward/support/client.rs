@@ -1,9 +1,9 @@
 //! An HTTP client for a set of equivalent servers, such as the nodes' API ports.
 
-use anyhow::Context;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};

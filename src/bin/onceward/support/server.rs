@@ -1,8 +1,8 @@
 //! Serves a small HTTP application, such as the demo.
 
-use anyhow::Context;
 use std::net::SocketAddr;
 
+use anyhow::Context;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 

@@ -1,10 +1,10 @@
 //! Disks that are there but can't be trusted: a log that was cut, an older copy, and a disk that takes no more.
 
-use anyhow::Context;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use anyhow::Context;
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::time::sleep;

@@ -1,7 +1,6 @@
 //! Edits of the settings that decide what a request hashes to, made node by node under traffic.
 
 use anyhow::Context;
-
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 

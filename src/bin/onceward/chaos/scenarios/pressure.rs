@@ -1,9 +1,9 @@
 //! More than a node can take: a full store, ten times the load, and junk. All of it is bounded, and on loopback.
 
-use anyhow::Context;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::bail;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};

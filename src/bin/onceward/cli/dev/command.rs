@@ -1,8 +1,8 @@
 //! Starts everything, prints what to try, and stops on a signal.
 
-use anyhow::Context;
 use std::time::Duration;
 
+use anyhow::Context;
 use anyhow::bail;
 use futures_util::future::join_all;
 use http::Method;
