@@ -23,6 +23,7 @@ mod tests;
 pub(crate) mod tls;
 
 pub(crate) use self::client::{Link, LinkError};
+#[cfg(feature = "node")]
 pub(crate) use self::frame::{put_frame, read_message, write_message};
 pub(crate) use self::io::Io;
 #[cfg(feature = "node")]
