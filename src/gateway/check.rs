@@ -12,8 +12,8 @@ use crate::setting::ConfigError;
 use crate::store::Store;
 
 impl GatewaySettings {
-    /// Checks all that [`Gateway::start`] does, without listening, and gives the routes. Here an OpenAPI, JWKS or auth
-    /// URL that is down is an error.
+    /// Checks all that [`Gateway::start`](crate::Gateway::start) does, without listening, and gives the routes. Here an
+    /// OpenAPI, JWKS or auth URL that is down is an error.
     pub async fn check(&self) -> Result<RouteTable, ConfigError> {
         Proxy::new(self)?;
         self.acceptor()?;

@@ -153,6 +153,6 @@ pub struct ClaimOptions {
     pub on_unknown: OnUnknown,
     /// How long a duplicate waits for the first run before it gets [`Error::InFlight`]. At most 30 s.
     pub wait: Duration,
-    /// The lease is not renewed past this time from the claim. With `None` it is renewed while the [`Claim`] lives.
+    /// The lease is not renewed past this time from the claim. With `None` it is renewed while the claim lives.
     pub timeout: Option<Duration>,
 }

@@ -96,7 +96,7 @@ impl Dialer {
     }
 }
 
-/// More settings for [`Store::connect_with`].
+/// More settings for [`Store::connect_with`](crate::Store::connect_with).
 #[derive(Clone, Debug, Default)]
 pub struct ConnectOptions {
     /// A PEM file of authorities to trust for `https` addresses, beside the system's.
