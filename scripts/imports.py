@@ -10,8 +10,25 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "src"
-LIBRARY = "record problem setting metrics wire disk table store raft node http layer api embedded gateway simulation".split()
-COMMAND = "support demo chaos cli".split()
+LIBRARY = [
+    "record",
+    "problem",
+    "setting",
+    "metrics",
+    "wire",
+    "disk",
+    "table",
+    "store",
+    "raft",
+    "node",
+    "http",
+    "layer",
+    "api",
+    "embedded",
+    "gateway",
+    "simulation",
+]
+COMMAND = ["support", "demo", "chaos", "cli"]
 
 Module = tuple[str, ...]
 
