@@ -202,7 +202,8 @@ impl SettleArgs {
         // An editor's BOM is no part of a JSON body.
         let is_json = serde_json::from_slice::<IgnoredAny>(json).is_ok();
         let body = if is_json { json } else { &bytes };
-        ensure!(body.len() <= StoredResponse::MAX_BODY, "{name} is over the 256 KB that a stored body may have");
+        let most = StoredResponse::MAX_BODY;
+        ensure!(body.len() <= most, "{name} is over the {} KB that a stored body may have", most / 1024);
         if is_json && !headers.iter().any(|(name, _)| *name == "content-type") {
             headers.push(("content-type", "application/json"));
         }
