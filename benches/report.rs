@@ -32,10 +32,6 @@ impl Report {
         self.add(work, [ours, theirs].map(|time| time.as_secs_f64() * 1e3), " ms", peer);
     }
 
-    pub fn bytes(&mut self, work: &str, ours: f64, peer: &str, theirs: f64) {
-        self.add(work, [ours, theirs], " bytes", peer);
-    }
-
     fn add(&mut self, work: &str, [ours, theirs]: [f64; 2], unit: &str, peer: &str) {
         let (ratio, less_is_better) = (ours / theirs, unit != "/s");
         let (ours, theirs) = (format!("{ours:.0}{unit}"), format!("{peer}: {theirs:.0}{unit}"));

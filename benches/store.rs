@@ -2,18 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use onceward::Node;
 
 use crate::clients::Handle;
 use crate::cluster::{Cluster, Options};
-use crate::load::{self, Client, Figure, RESPONSE, Work, measure};
+use crate::load::{self, Client, Figure, Work, measure};
 use crate::peers;
 use crate::report::Report;
 
 pub const CALLERS: [usize; 3] = [512, 64, 1];
-/// A store holds at least this many keys when its memory is measured.
-pub const KEYS_FOR_MEMORY: u64 = 2_000_000;
 pub const KILLS: usize = 5;
 
 /// What was measured of one store.
@@ -23,15 +21,7 @@ pub struct Results {
     /// For each of `CALLERS`.
     pub cycles: [Figure; 3],
     pub replays: Figure,
-    /// Resident bytes for a key, beyond its response.
-    pub overhead: f64,
     pub failover: Duration,
-}
-
-pub fn overhead(name: &str, growth: u64, keys: u64) -> f64 {
-    let overhead = growth as f64 / keys as f64 - RESPONSE.len() as f64;
-    println!("{name}: {overhead:.0} resident bytes a key beyond its response, over {keys} keys");
-    overhead
 }
 
 pub fn failover(name: &str, stalls: Vec<Duration>) -> Duration {
@@ -44,7 +34,6 @@ pub async fn onceward() -> Result<(Results, Figure, Figure)> {
     let mut results = Results { name: "Onceward", ..Results::default() };
     let mut cluster = Cluster::start(3, Options::default()).await?;
     let (store, leader, term) = (cluster.store().await?, cluster.leader().await?, cluster.term().await?);
-    let empty = cluster.process(leader)?.resident()?;
     for (figure, callers) in results.cycles.iter_mut().zip(CALLERS) {
         *figure =
             measure(&format!("Onceward: cycles, {callers} callers"), Work::Cycles, Handle::callers(&store, callers))
@@ -54,12 +43,6 @@ pub async fn onceward() -> Result<(Results, Figure, Figure)> {
     let connections = futures_util::future::try_join_all((0..512).map(|_| cluster.http(leader))).await?;
     let json = measure("Onceward: cycles, JSON API, 512 callers", Work::Cycles, connections).await?;
 
-    let keys = async || cluster.status(leader).await?["keys"]["completed"].as_u64().context("no count");
-    while keys().await? < KEYS_FOR_MEMORY {
-        load::run(Work::Cycles, Handle::callers(&store, 512), Duration::ZERO, Duration::from_secs(1)).await?;
-    }
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    results.overhead = overhead("Onceward", cluster.process(leader)?.resident()? - empty, keys().await?);
     println!("Onceward: {} elections under load", cluster.term().await? - term);
 
     let (mut stalls, mut client) = (Vec::new(), Handle::callers(&store, 1).remove(0));
@@ -108,7 +91,6 @@ pub async fn compare(report: &mut Report) -> Result<()> {
     if let Some(valkey) = &valkey {
         report.rate("replays, remote Store", ours.replays.rate, valkey.name, valkey.replays.rate);
         report.rate("replays, embedded", embedded.rate, valkey.name, valkey.replays.rate);
-        report.bytes("memory for a key, beyond its response", ours.overhead, valkey.name, valkey.overhead);
     }
     if let Some(etcd) = &etcd {
         report.time("stall after the leader's kill -9", ours.failover, etcd.name, etcd.failover);

@@ -53,18 +53,49 @@ groups:
 
       # From 80% on, callers that hold a tenth of the store or more get 429.
       - alert: OncewardStoreNearlyFull
-        expr: max by (job) (onceward_memory_used_bytes / onceward_memory_capacity_bytes) > 0.75
+        expr: >
+          max by (job) (onceward_memory_used_bytes / onceward_memory_capacity_bytes) > 0.75
+          or max by (job) (onceward_disk_used_bytes / onceward_disk_capacity_bytes) > 0.75
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "The store is {{ $value | humanizePercentage }} full"
 
       - alert: OncewardStoreFilling
-        expr: max by (job) (predict_linear(onceward_memory_used_bytes[1h], 6 * 3600) / onceward_memory_capacity_bytes) > 0.8
+        expr: >
+          max by (job) (predict_linear(onceward_memory_used_bytes[1h], 6 * 3600) / onceward_memory_capacity_bytes) > 0.8
+          or max by (job) (predict_linear(onceward_disk_used_bytes[1h], 6 * 3600) / onceward_disk_capacity_bytes) > 0.8
         for: 30m
         labels: { severity: warning }
         annotations:
           summary: At this rate the store starts to refuse keys within six hours
+
+      - alert: OncewardDiskNearlyFull
+        expr: onceward_disk_used_bytes > 0.9 * onceward_disk_room_bytes or onceward_disk_room_bytes == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The file system of {{ $labels.instance }} has little room left for keys"
+
+      - alert: OncewardDamagedFiles
+        expr: onceward_damaged_parts > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has damaged files that no member has repaired"
+
+      - alert: OncewardRepairs
+        expr: increase(onceward_repairs_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has repaired damaged files; its disk may be failing"
+
+      - alert: OncewardReplicasDiffer
+        expr: onceward_differing_members > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has stored other things than {{ $value }} of the members"
 
       - alert: OncewardHeldKeys
         expr: max by (job) (onceward_held_keys) > 0

@@ -9,9 +9,9 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Value, cmd};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::load::{self, Client, FINGERPRINT, Work, measure, sharing};
+use crate::load::{Client, FINGERPRINT, Work, measure, sharing};
 use crate::process::{Process, eventually, free_addresses, port, program};
-use crate::store::{CALLERS, KEYS_FOR_MEMORY, Results, overhead};
+use crate::store::{CALLERS, Results};
 
 /// Replaces the claim with the record, if the claim is still there.
 const COMPLETE: &str = "if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end \
@@ -94,7 +94,7 @@ pub async fn run() -> Result<Option<Results>> {
     eventually(are_replicas_online).await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
 
-    let (mut results, empty) = (Results { name: "Valkey", ..Results::default() }, nodes[0].resident()?);
+    let mut results = Results { name: "Valkey", ..Results::default() };
     // Fewest callers first, while the append-only file is small and no rewrite gets in the way.
     for (figure, callers) in results.cycles.iter_mut().zip(CALLERS).rev() {
         for count in 1..=connections.len().min(callers) {
@@ -104,11 +104,5 @@ pub async fn run() -> Result<Option<Results>> {
     }
     results.replays =
         measure("Valkey: pipelined GET, 512 callers", Work::Replays, sharing(&connections[..1], 512)).await?;
-    let mut keys = 0;
-    while keys < KEYS_FOR_MEMORY {
-        load::run(Work::Cycles, sharing(&connections, 2048), Duration::ZERO, Duration::from_secs(2)).await?;
-        keys = cmd("DBSIZE").query_async(&mut admin).await?;
-    }
-    results.overhead = overhead("Valkey", nodes[0].resident()? - empty, keys);
     Ok(Some(results))
 }

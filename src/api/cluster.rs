@@ -31,7 +31,7 @@ impl From<Declined> for Problem {
     }
 }
 
-/// With `?digest=true` it also hashes every record, during which the node applies nothing.
+/// With `?digest=true` it also hashes every unfinished key, during which the node applies nothing.
 pub(super) async fn status(State(state): State<Arc<ApiState>>, RawQuery(query): RawQuery) -> Json<Value> {
     let core = &state.core;
     let overview = core.ask_leader(AdminRequest::Describe).await.ok();
@@ -39,7 +39,13 @@ pub(super) async fn status(State(state): State<Arc<ApiState>>, RawQuery(query): 
     let (keys, metrics, terms) = (core.table.stats(), core.store.metrics(), core.settings.terms);
     let (term, applied, snapshot, purged) =
         core.inspect(|raft| (raft.current_term, raft.last_applied.index(), raft.snapshot.index(), raft.purged.index()));
-    let limit = core.memory_limit(&keys);
+    let (limits, footprint, files) = (core.limits(&keys), core.table.footprint(), &core.table.snapshots.files);
+    let encrypts_with = core.keyring.read().ids().next().map(|id| format!("{id:08x}"));
+    let needed = core
+        .table
+        .encryption_keys()
+        .into_iter()
+        .map(|(id, left)| json!({ "id": format!("{id:08x}"), "needed_ms": left.0 }));
     let mut status = json!({
         "name": core.settings.name,
         "version": env!("CARGO_PKG_VERSION"),
@@ -54,12 +60,22 @@ pub(super) async fn status(State(state): State<Arc<ApiState>>, RawQuery(query): 
             "in_flight": keys.in_flight, "unknown": keys.unknown, "held": keys.held,
             "completed": keys.completed, "expired": keys.expired,
         },
-        "memory": { "used": keys.used, "limit": limit, "capacity": Space::capacity(limit) },
+        "memory": {
+            "used": keys.memory, "limit": limits.memory, "capacity": Space::capacity(limits.memory),
+            "filters": footprint.filters, "cache": footprint.cache,
+        },
+        "disk": {
+            "used": keys.disk, "limit": limits.disk, "capacity": Space::capacity(limits.disk),
+            "files": footprint.files, "runs": footprint.runs, "damaged": files.damaged().len(),
+            "differs_from": *core.differing.lock(),
+        },
+        "encryption": { "key": encrypts_with, "keys_in_use": Vec::from_iter(needed) },
         "totals": { "fence": keys.fence, "takeovers": keys.takeovers, "omitted_bodies": keys.omitted_bodies },
         "counters": {
             "granted": metrics.granted.get(), "replayed": metrics.replayed.get(), "in_flight": metrics.in_flight.get(),
             "refused": metrics.refused.get(), "unavailable": metrics.unavailable.get(),
             "leader_changes": metrics.leader_changes.get(),
+            "disk_reads": files.lookups.get(), "repairs": files.repairs.get(), "sent_bytes": core.replica.sent_bytes.get(),
             "commits": metrics.commits.count.get(), "commit_seconds": metrics.commits.seconds.get(),
             "syncs": metrics.syncs.count.get(), "sync_seconds": metrics.syncs.seconds.get(),
         },
@@ -150,8 +166,8 @@ pub(super) async fn snapshot(State(state): State<Arc<ApiState>>) -> Result<impl 
     let archive =
         state.core.backup().await.map_err(|error| Problem::new(Error::Unavailable.code(), error.to_string()))?;
     let headers = [(CONTENT_TYPE, "application/octet-stream".to_owned()), (CONTENT_LENGTH, archive.len.to_string())];
-    let chunks = futures_util::stream::try_unfold(archive, async |archive| {
-        archive.next().await.map(|(chunk, archive)| (!chunk.is_empty()).then_some((chunk, archive)))
+    let chunks = futures_util::stream::try_unfold(archive, async |mut archive| {
+        archive.next().await.map(|chunk| chunk.map(|chunk| (chunk, archive)))
     });
     Ok((headers, Body::from_stream(chunks)))
 }

@@ -1,6 +1,7 @@
 //! `/metrics`, in the OpenMetrics text format.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
@@ -63,18 +64,39 @@ fn registry(core: &Core) -> Registry {
 
     let (applied, committed) =
         core.inspect(|raft| (raft.last_applied.next_index(), raft.cluster_committed.next_index()));
-    let limit = core.memory_limit(&keys);
+    let (limits, footprint, files) = (core.limits(&keys), core.table.footprint(), &core.table.snapshots.files);
+    registry.register("disk_reads", "Reads from the disk to look a key up", files.lookups.clone());
+    registry.register("repairs", "Damaged parts of files that this node has repaired", files.repairs.clone());
+    registry.register(
+        "sent_bytes",
+        "Bytes of files sent to members that were catching up",
+        core.replica.sent_bytes.clone(),
+    );
+    let differing = core.differing.lock().len() as u64;
     for (name, help, value) in [
         ("held_keys", "Keys that wait for an operator", keys.held),
-        ("memory_used_bytes", "Memory that keys take", keys.used),
-        ("memory_capacity_bytes", "The use at which new keys are refused", Space::capacity(limit)),
-        ("memory_limit_bytes", "The cluster's memory limit", limit),
+        ("memory_used_bytes", "Memory that unfinished keys and filters are charged", keys.memory),
+        ("memory_capacity_bytes", "The use of memory at which new keys are refused", Space::capacity(limits.memory)),
+        ("memory_limit_bytes", "The cluster's memory limit", limits.memory),
+        ("filter_bytes", "Memory that this node's filters take", footprint.filters),
+        ("cache_bytes", "Memory that this node's recent and hot results take", footprint.cache),
+        ("disk_used_bytes", "Disk that keys are charged", keys.disk),
+        ("disk_capacity_bytes", "The use of disk at which new keys are refused", Space::capacity(limits.disk)),
+        ("disk_limit_bytes", "The cluster's disk limit", limits.disk),
+        (
+            "disk_room_bytes",
+            "What keys could take on this node's disk, by its free space",
+            core.replica.room.load(Relaxed),
+        ),
+        ("files_bytes", "The size of this node's sealed files", footprint.files),
+        ("damaged_parts", "Damaged parts of files that wait for repair", files.damaged().len() as u64),
+        ("differing_members", "Members that have stored other things than this node", differing),
         ("has_leader", "Whether this node leads a quorum or hears from a leader", core.is_in_touch().into()),
         ("is_leader", "Whether this node leads", (core.standing() == Standing::Leader).into()),
         ("applied_entries", "Log entries that this node has applied", applied),
         ("lag_entries", "Committed entries that this node has yet to apply", committed.saturating_sub(applied)),
     ] {
-        registry.register(name, help, ConstGauge::new(value as i64));
+        registry.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
     }
     registry
 }

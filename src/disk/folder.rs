@@ -20,6 +20,10 @@ pub(crate) trait Folder: Send + Sync + 'static {
     fn sync(&self) -> io::Result<()>;
     /// The file's path, for messages.
     fn path(&self, name: &str) -> String;
+    /// How many more bytes its file system has room for, if that is known.
+    fn free_space(&self) -> Option<u64> {
+        None
+    }
     /// Runs blocking work away from the node's thread.
     fn spawn(&self, job: Box<dyn FnOnce() + Send>);
     /// Runs blocking work that should take little longer than waking a thread would. It may do so at once.
@@ -78,6 +82,22 @@ impl dyn Folder {
 }
 
 impl dyn File {
+    /// Reads it from start to end.
+    pub fn reader(&self) -> io::Result<impl io::Read> {
+        struct Reader<'a>(&'a dyn File, std::ops::Range<u64>);
+
+        impl io::Read for Reader<'_> {
+            fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+                let len = (self.1.end - self.1.start).min(bytes.len() as u64);
+                self.0.read_at(&mut bytes[..len as usize], self.1.start)?;
+                self.1.start += len;
+                Ok(len as usize)
+            }
+        }
+
+        Ok(Reader(self, 0..self.len()?))
+    }
+
     pub fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; usize::try_from(len).map_err(io::Error::other)?];
         self.read_at(&mut bytes, offset)?;

@@ -13,8 +13,10 @@ use tokio::runtime::Handle;
 use super::descriptors::{Refill, Reserve};
 use super::folder::{File, Folder};
 
+const NEVER: u64 = u64::MAX;
 const UNCACHE_EVERY: u64 = 512 << 10;
-const READ_AHEAD: u64 = 8 << 20;
+/// A read of this size is part of a long pass, such as a merge, whose pages are not wanted again.
+const LONG_READ: usize = 128 << 10;
 
 /// A data directory that this process has locked, until the value is dropped.
 pub(crate) struct DataDir {
@@ -111,9 +113,8 @@ impl Folder for Directory {
             file: self.reserve.open(|| open(&path, create)).map_err(failed("open", &path))?,
             _refill: Refill(self.reserve.clone()),
             path,
-            last_write: 0.into(),
-            uncached: 0.into(),
-            read_ahead: 0.into(),
+            last_write: NEVER.into(),
+            uncached: NEVER.into(),
         }))
     }
 
@@ -136,6 +137,10 @@ impl Folder for Directory {
         self.path.join(name).display().to_string()
     }
 
+    fn free_space(&self) -> Option<u64> {
+        rustix::fs::statvfs(&self.path).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize))
+    }
+
     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
         match &self.runtime {
             Some(runtime) => drop(runtime.spawn_blocking(job)),
@@ -156,23 +161,23 @@ struct OpenFile {
     last_write: AtomicU64,
     /// The page cache has been told to drop everything before this offset.
     uncached: AtomicU64,
-    /// Where a read last asked for more to be fetched.
-    read_ahead: AtomicU64,
 }
 
 impl OpenFile {
     /// What is written is seldom read again, and filling the page cache with it costs more than the writes do.
-    /// An `end` of zero is the end of the file.
-    fn uncache(&self, end: u64) {
+    /// A `len` of zero reaches to the end of the file.
+    fn uncache(&self, start: u64, len: u64) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file, 0, end.try_into().ok(), rustix::fs::Advice::DontNeed);
-        self.uncached.store(end, Relaxed);
+        let _ = rustix::fs::fadvise(&self.file, start, len.try_into().ok(), rustix::fs::Advice::DontNeed);
     }
 }
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        self.uncache(0);
+        let last_write = self.last_write.load(Relaxed);
+        if last_write != NEVER {
+            self.uncache(last_write, 0);
+        }
     }
 }
 
@@ -186,17 +191,11 @@ impl File for OpenFile {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        // Long reads go from start to end. The disk works ahead of them, and their pages are used again.
-        #[cfg(target_os = "linux")]
-        if offset >= self.read_ahead.load(Relaxed) + READ_AHEAD / 4 {
-            self.read_ahead.store(offset, Relaxed);
-            self.uncache(offset);
-            for start in (offset..offset + READ_AHEAD).step_by(UNCACHE_EVERY as usize) {
-                let _ =
-                    rustix::fs::fadvise(&self.file, start, UNCACHE_EVERY.try_into().ok(), rustix::fs::Advice::WillNeed);
-            }
+        self.file.read_exact_at(bytes, offset).map_err(failed("read", &self.path))?;
+        if bytes.len() >= LONG_READ {
+            self.uncache(offset, bytes.len() as u64);
         }
-        self.file.read_exact_at(bytes, offset).map_err(failed("read", &self.path))
+        Ok(())
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -206,9 +205,12 @@ impl File for OpenFile {
 
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(failed("sync", &self.path))?;
-        let last_write = self.last_write.load(Relaxed);
-        if last_write >= self.uncached.load(Relaxed) + UNCACHE_EVERY {
-            self.uncache(last_write);
+        let (last_write, uncached) = (self.last_write.load(Relaxed), self.uncached.load(Relaxed));
+        if uncached == NEVER {
+            self.uncached.store(last_write, Relaxed);
+        } else if last_write >= uncached + UNCACHE_EVERY {
+            self.uncache(0, last_write);
+            self.uncached.store(last_write, Relaxed);
         }
         Ok(())
     }

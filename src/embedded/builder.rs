@@ -17,7 +17,7 @@ use crate::record::{Millis, Terms};
 use crate::store::ClaimRequest;
 use crate::wire::{Secrets, socket, tls};
 
-const SMALLEST_MEMORY_LIMIT: u64 = 16 << 10;
+const SMALLEST_LIMIT: u64 = 16 << 10;
 
 /// Why a member did not start.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +47,8 @@ pub struct NodeBuilder {
     retention: Duration,
     remember_expired: Duration,
     memory_limit: Option<u64>,
+    disk_limit: Option<u64>,
+    encryption_key: Option<Secrets>,
     heartbeat: Duration,
 }
 
@@ -66,6 +68,8 @@ impl NodeBuilder {
             retention: terms.retention.into(),
             remember_expired: terms.remember.into(),
             memory_limit: None,
+            disk_limit: None,
+            encryption_key: None,
             heartbeat: NodeSettings::HEARTBEAT,
         }
     }
@@ -122,10 +126,21 @@ impl NodeBuilder {
         Self { remember_expired, ..self }
     }
 
-    /// The most memory that keys may take, in bytes. The default is half of what the machine or container has.
-    /// The cluster keeps to the smallest limit among its members.
+    /// The most memory that keys may take, in bytes. Results that don't fit are read from the disk. The default is half
+    /// of what the machine or container has. The cluster keeps to the smallest limit among its members.
     pub fn memory_limit(self, bytes: u64) -> Self {
         Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// The most disk that keys may take, in bytes. The default is three quarters of the room that the disk has at the
+    /// start, or all but 3 GiB if that is more. The cluster keeps to the smallest limit among its members.
+    pub fn disk_limit(self, bytes: u64) -> Self {
+        Self { disk_limit: Some(bytes), ..self }
+    }
+
+    /// Encrypts stored responses with the first of these keys, and decrypts them with any. Every member needs the same.
+    pub fn encryption_key(self, keys: Secrets) -> Self {
+        Self { encryption_key: Some(keys), ..self }
     }
 
     /// How often the leader makes itself heard: 50 ms by default. A dead leader is replaced after about eight
@@ -190,14 +205,17 @@ impl NodeBuilder {
             ..Terms::default()
         };
         let memory_limit = self.memory_limit.map_or_else(default_memory_limit, Ok)?;
-        if memory_limit < SMALLEST_MEMORY_LIMIT {
-            return refuse(format!("`memory-limit` is {memory_limit} bytes, and must be at least 16KiB"));
+        for (name, limit) in [("memory-limit", Some(memory_limit)), ("disk-limit", self.disk_limit)] {
+            if let Some(limit @ ..SMALLEST_LIMIT) = limit {
+                return refuse(format!("`{name}` is {limit} bytes, and must be at least 16KiB"));
+            }
         }
         if !(Duration::from_millis(10)..=Duration::from_millis(500)).contains(&self.heartbeat) {
             return refuse("`heartbeat` must be from 10ms to 500ms".to_owned());
         }
         let (name, heartbeat, snapshot_bytes) = (self.name.clone(), self.heartbeat, NodeSettings::SNAPSHOT_BYTES);
-        Ok(NodeSettings { name, members, terms, memory_limit, heartbeat, snapshot_bytes })
+        let (disk_limit, encryption_keys) = (self.disk_limit, self.encryption_key.clone());
+        Ok(NodeSettings { name, members, terms, memory_limit, disk_limit, encryption_keys, heartbeat, snapshot_bytes })
     }
 
     /// The secret that was given or, for a cluster of one, the one in the data directory's file of that name.

@@ -81,6 +81,12 @@ impl Node {
         }
     }
 
+    /// Replaces the keys that responses are encrypted with. It fails, and changes nothing, if a stored response that
+    /// can still be replayed needs a key that is not among them.
+    pub fn set_encryption_key(&self, keys: Option<Secrets>) -> std::io::Result<()> {
+        self.core.set_encryption_keys(keys.as_ref())
+    }
+
     /// Waits until this member votes in a cluster that has a quorum.
     pub async fn wait_for_quorum(&self) {
         loop {
@@ -144,7 +150,7 @@ impl Node {
                     cause = core.failure() => {
                         tracing::error!("the node has stopped: {cause}");
                         end.send_replace(Some(cause));
-                        if core.has_other_members() {
+                        if !core.other_members().is_empty() {
                             stopped.cancelled().await;
                         }
                     }

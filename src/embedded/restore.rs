@@ -7,8 +7,7 @@ use std::path::Path;
 use crate::disk::DataDir;
 use crate::node::RESTORING;
 use crate::raft::identity;
-use crate::raft::snapshot::{self, Incoming, Snapshots};
-use crate::table::Table;
+use crate::table::{self, Table, files};
 
 /// What a backup held.
 #[derive(Clone, Copy, Debug)]
@@ -29,14 +28,14 @@ pub struct Restored {
 pub fn restore(
     backup: impl AsRef<Path>,
     data_dir: impl AsRef<Path>,
-    mut progress: impl FnMut(u64),
+    progress: impl FnMut(u64),
 ) -> io::Result<Restored> {
     let (backup, data_dir) = (backup.as_ref(), data_dir.as_ref());
     let failed = |error: io::Error| {
         let verdict = if error.kind() == io::ErrorKind::InvalidData { "it is damaged: " } else { "" };
         io::Error::new(error.kind(), format!("can't restore {}: {verdict}{error}", backup.display()))
     };
-    let mut file = File::open(backup).map_err(failed)?;
+    let file = File::open(backup).map_err(failed)?;
     let dir = DataDir::lock(data_dir)?;
     let folder = dir.blocking_folder();
     let in_use = || {
@@ -46,27 +45,36 @@ pub fn restore(
     if folder.read(identity::FILE)?.is_some() {
         return Err(in_use());
     }
-    let snapshots = Snapshots::open(folder.folder(snapshot::FOLDER)?)?;
-    if folder.read(RESTORING)?.is_none() && (snapshots.current().is_some() || snapshots.restored_digest().is_some()) {
+    let files = folder.folder(files::FOLDER)?;
+    if folder.read(RESTORING)?.is_none() && Table::new(files.clone()).snapshots.read()?.is_some() {
         return Err(in_use());
     }
     folder.replace(RESTORING, b"")?;
-    snapshots.delete_unused()?;
+    let clear = || files.list()?.iter().try_for_each(|name| files.remove(name));
+    clear()?;
+    let (table, mut input) =
+        (Table::new(files.clone()), Counting { input: io::BufReader::new(file), bytes: 0, progress });
     let mut copy = || {
-        let (mut incoming, mut chunk, mut bytes) = (Incoming::new(snapshots.clone()), vec![0; 1 << 20], 0);
-        while let len @ 1.. = file.read(&mut chunk)? {
-            incoming.write(&chunk[..len])?;
-            bytes += len as u64;
-            progress(bytes);
-        }
-        // Loading it shows now, rather than when the cluster starts, that every record can be read.
-        let (manifest, table) = (incoming.finish()?, Table::default());
-        snapshots.load(&manifest, &table)?;
-        snapshots.save_restored(&manifest)?;
+        table::restore(&table, &mut input)?;
         folder.remove(RESTORING)?;
         folder.sync()?;
         let keys = table.stats();
-        Ok(Restored { keys: keys.in_flight + keys.unknown + keys.completed + keys.expired, bytes })
+        Ok(Restored { keys: keys.in_flight + keys.unknown + keys.completed + keys.expired, bytes: input.bytes })
     };
-    copy().map_err(failed).inspect_err(|_| drop(snapshots.delete_unused()))
+    copy().map_err(failed).inspect_err(|_| drop(clear()))
+}
+
+struct Counting<R, F> {
+    input: R,
+    bytes: u64,
+    progress: F,
+}
+
+impl<R: Read, F: FnMut(u64)> Read for Counting<R, F> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.read(bytes)?;
+        self.bytes += len as u64;
+        (self.progress)(self.bytes);
+        Ok(len)
+    }
 }

@@ -13,14 +13,23 @@ pub(super) struct Condition {
     pub is_draining: AtomicBool,
     pub is_removed: AtomicBool,
     pub has_failed: AtomicBool,
-    /// Says which of the node's tasks has panicked, if one has.
-    pub panic: watch::Sender<Option<String>>,
+    /// Says how one of the node's own tasks has failed, if one has.
+    cause: watch::Sender<Option<String>>,
 }
 
 impl Condition {
     /// Such a node takes no new work. It still carries the results of its runs to the leader.
     pub fn is_detached(&self) -> bool {
         self.is_removed.load(Relaxed) || self.has_failed.load(Relaxed)
+    }
+
+    pub fn fail(&self, cause: String) {
+        self.cause.send_modify(|known| _ = known.get_or_insert(cause));
+    }
+
+    /// Waits until a task has failed, and says how.
+    pub async fn failure(&self) -> String {
+        reported(&self.cause).await
     }
 
     /// Runs one of the node's own tasks. If it panics the node fails, since calls would otherwise hang.
@@ -30,9 +39,12 @@ impl Condition {
         tokio::task::spawn_local(async move {
             if let Err(panic) = task.await {
                 let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                let cause = format!("its {name} panicked: {}", message.unwrap_or("with no message"));
-                condition.panic.send_modify(|known| _ = known.get_or_insert(cause));
+                condition.fail(format!("its {name} panicked: {}", message.unwrap_or("with no message")));
             }
         });
     }
+}
+
+pub(super) async fn reported(cause: &watch::Sender<Option<String>>) -> String {
+    cause.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
 }

@@ -1,13 +1,16 @@
 //! A running node: what its tasks and the API port share, and what they can ask about its health.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use super::condition::Condition;
+use super::condition::{Condition, reported};
 use super::directory;
 use super::propose::Sequencer;
 use super::settings::NodeSettings;
@@ -15,8 +18,10 @@ use crate::disk::Folder;
 use crate::raft::peers::Peers;
 use crate::raft::protocol::Overview;
 use crate::raft::{Leadership, Member, NodeId, Raft, Replica, Types};
-use crate::store::{Standing, Store};
+use crate::record::StoreLimits;
+use crate::store::{Keyring, Standing, Store};
 use crate::table::{Stats, Table};
+use crate::wire::Secrets;
 
 /// A running member. Any thread may use it.
 pub(crate) struct Core {
@@ -30,6 +35,9 @@ pub(crate) struct Core {
     pub leadership: watch::Sender<Option<Leadership>>,
     pub(super) folder: Arc<dyn Folder>,
     pub(super) condition: Arc<Condition>,
+    pub keyring: Arc<RwLock<Keyring>>,
+    /// The members whose files have been seen to differ from this node's.
+    pub differing: Mutex<BTreeSet<String>>,
     /// The leader makes one change of membership at a time.
     pub(super) changing: tokio::sync::Mutex<()>,
 }
@@ -77,9 +85,22 @@ impl Core {
         }
     }
 
-    /// The limit of the last entry or, while the table is empty and so gets no entries, of the next.
-    pub fn memory_limit(&self, stats: &Stats) -> u64 {
-        if stats.used > 0 { stats.limit } else { self.sequencer.memory_limit() }
+    /// The limits of the last entry or, while the table is empty and so may get no entries, of the next.
+    pub fn limits(&self, stats: &Stats) -> StoreLimits {
+        if stats.disk > 0 { stats.limits } else { self.sequencer.limits() }
+    }
+
+    /// Replaces the keys that responses are encrypted with, unless a stored response needs one that would go.
+    pub fn set_encryption_keys(&self, secrets: Option<&Secrets>) -> io::Result<()> {
+        let keyring = Keyring::new(secrets);
+        directory::check_encryption_keys(&self.table, &keyring).map(|()| *self.keyring.write() = keyring)
+    }
+
+    /// The other members, by this node's log.
+    pub fn other_members(&self) -> Vec<(NodeId, Member)> {
+        self.inspect(|raft| {
+            raft.membership_config.nodes().filter(|(id, _)| **id != raft.id).map(|(id, it)| (*id, it.clone())).collect()
+        })
     }
 
     /// Waits a moment for this node to apply what the leader had applied, and says whether it has.
@@ -115,9 +136,6 @@ impl Core {
     ///
     /// It takes no new work from then on. While its tasks live, the results of its runs go to the other members.
     pub async fn failure(&self) -> String {
-        async fn reported(cause: &watch::Sender<Option<String>>) -> String {
-            cause.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
-        }
         let mut raft = self.raft.server_metrics();
         let stopped = async {
             while raft.borrow_watched().state != openraft::ServerState::Shutdown && raft.changed().await.is_ok() {}
@@ -126,18 +144,12 @@ impl Core {
         let cause = tokio::select! {
             biased;
             loss = reported(&self.replica.rollback.loss) => directory::mark_rolled_back(&self.folder, loss).await.to_string(),
-            damage = reported(&self.replica.snapshots.damage) => damage,
-            panic = reported(&self.condition.panic) => panic,
+            cause = self.condition.failure() => cause,
             cause = stopped => cause,
         };
         self.condition.has_failed.store(true, Relaxed);
         self.table.set_behind(true);
         self.stop().await;
         cause
-    }
-
-    /// Whether there is another member to take the results of this one's runs.
-    pub fn has_other_members(&self) -> bool {
-        self.inspect(|raft| raft.membership_config.nodes().any(|(id, _)| *id != raft.id))
     }
 }

@@ -2,16 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::settings::NodeSettings;
 use crate::disk::Folder;
 use crate::metrics::Metrics;
-use crate::raft::NodeId;
 use crate::raft::identity::{self, Identity};
 use crate::raft::log::{Expected, Log};
-use crate::raft::machine::Machine;
-use crate::raft::snapshot::{self, Snapshots};
-use crate::table::Table;
+use crate::raft::{NodeId, position};
+use crate::store::Keyring;
+use crate::table::{Table, files};
 use crate::wire::codec::invalid;
 
 /// This file is there from the start of a restore until its end.
@@ -22,8 +22,7 @@ const ROLLED_BACK: &str = "rolled-back";
 pub(super) struct Opened {
     pub identity: Identity,
     pub log: Log,
-    pub snapshots: Arc<Snapshots>,
-    pub machine: Machine,
+    pub table: Arc<Table>,
 }
 
 /// Loads the table. It blocks. `incarnation` is the id to take if the directory is new.
@@ -31,7 +30,6 @@ pub(super) fn open(
     folder: &Arc<dyn Folder>,
     incarnation: NodeId,
     settings: &NodeSettings,
-    table: &Arc<Table>,
     metrics: &Metrics,
 ) -> io::Result<Opened> {
     folder.sync()?;
@@ -39,8 +37,14 @@ pub(super) fn open(
         return Err(folder.damaged("", String::from_utf8_lossy(&loss)));
     }
     let identity = Identity::read(folder, &settings.name)?;
-    let snapshots = Snapshots::open(folder.folder(snapshot::FOLDER)?)?;
-    if folder.read(RESTORING)?.is_some() || (identity.is_none() && snapshots.has_only_loose_files()?) {
+    let (table, is_restoring) =
+        (Arc::new(Table::new(folder.folder(files::FOLDER)?)), folder.read(RESTORING)?.is_some());
+    if !is_restoring {
+        table.open()?;
+    }
+    table.set_behind(true);
+    let snapshots = &table.snapshots;
+    if is_restoring || (identity.is_none() && snapshots.has_only_loose_files()?) {
         return Err(invalid(format!(
             "a restore into {} did not finish, and a node that started there would have forgotten every key; run \
              `onceward snapshot restore` again",
@@ -61,13 +65,23 @@ pub(super) fn open(
         }
         None => Identity::create(folder, incarnation, &settings.name)?,
     };
-    if snapshots.current().and_then(|manifest| manifest.meta.last_log_id) < log.purged() {
+    if snapshots.current().as_deref().and_then(position::last_entry) < log.purged() {
         return Err(snapshots.missing());
     }
-    let machine = Machine::open(table.clone(), snapshots.clone())?;
-    snapshots.delete_unused()?;
     identity.raise_format()?;
-    Ok(Opened { identity, log, snapshots, machine })
+    Ok(Opened { identity, log, table })
+}
+
+/// Fails if a stored response that can still be replayed needs a key that is not among these.
+pub(super) fn check_encryption_keys(table: &Table, keyring: &Keyring) -> io::Result<()> {
+    match table.encryption_keys().into_iter().find(|(id, _)| !keyring.ids().any(|known| known == *id)) {
+        None => Ok(()),
+        Some((id, left)) => Err(invalid(format!(
+            "stored responses are encrypted with the key whose id is {id:08x}, which is not in `encryption-key-file` \
+             (ONCEWARD_ENCRYPTION_KEY); keep that key there for {} more, after any newer one",
+            humantime::format_duration(Duration::from_secs(left.0.div_ceil(1000)))
+        ))),
+    }
 }
 
 /// Makes every later start refuse the directory, and returns the error.

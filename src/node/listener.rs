@@ -8,11 +8,11 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::core::Core;
-use crate::raft::network::receive_snapshot;
+use super::repair;
 use crate::raft::protocol::{
     self, AdminRequest, Declined, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome,
 };
-use crate::raft::{ClusterId, Member, NodeId};
+use crate::raft::{ClusterId, Member, NodeId, transfer};
 use crate::record::{Command, Outcome};
 use crate::wire::{self, Handshake, Reply, read_message, write_message};
 
@@ -50,9 +50,7 @@ async fn converse(core: &Core, handshake: Handshake) -> io::Result<()> {
             wire::serve(io, |request| Reply::Later(respond(core, from.cluster, request))).await
         }
         Purpose::Snapshot(_) if welcome.is_ok() => {
-            // A transfer that broke off left files behind, and the next may need their room.
-            core.replica.snapshots.tidy().await?;
-            let received = receive_snapshot(io, &core.replica.snapshots, &core.raft).await;
+            let received = transfer::receive(io, &core.table.snapshots, &core.raft).await;
             received.inspect_err(|error| tracing::warn!("a snapshot from {} failed: {error}", from.name))
         }
         _ => Ok(()),
@@ -112,6 +110,8 @@ async fn respond(core: &Core, cluster: Option<ClusterId>, request: PeerRequest) 
         }
         PeerRequest::Forward(commands) => commit(core, commands).await.map(PeerResponse::Forward),
         PeerRequest::Admin(request) => Some(PeerResponse::Admin(Box::pin(core.execute(request)).await)),
+        PeerRequest::Report => Some(PeerResponse::Report(core.replica.report())),
+        PeerRequest::Pages(pages) => Some(PeerResponse::Pages(Box::pin(repair::supply(core, pages)).await)),
     };
     response.unwrap_or(PeerResponse::Failed)
 }
@@ -123,7 +123,7 @@ async fn commit(core: &Core, commands: Vec<Command>) -> Option<Vec<Outcome>> {
     for (key, outcome) in keys.into_iter().zip(&mut outcomes) {
         if let Outcome::Finished(fence) = *outcome
             && attached < MAX_ATTACHED
-            && let Some(response) = core.table.response(key, fence)
+            && let Ok(Some((_, response))) = core.table.result(key, |finished| finished.fence == fence).await
         {
             attached += response.as_bytes().len();
             *outcome = Outcome::Replay(response);

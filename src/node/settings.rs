@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::disk::Folder;
 use crate::raft::NodeId;
 use crate::record::Terms;
-use crate::wire::Net;
+use crate::wire::{Net, Secrets};
 
 /// The machine that a member runs on.
 pub(crate) struct Host {
@@ -24,8 +24,11 @@ pub(crate) struct NodeSettings {
     pub members: BTreeMap<String, String>,
     pub terms: Terms,
     pub memory_limit: u64,
+    /// By default, most of the room that the disk has at the start.
+    pub disk_limit: Option<u64>,
+    pub encryption_keys: Option<Secrets>,
     pub heartbeat: Duration,
-    /// A snapshot is taken once the log has grown by this much. The log's other bounds follow from it.
+    /// The most log between two seals. The log's other bounds follow from it.
     pub snapshot_bytes: u64,
 }
 

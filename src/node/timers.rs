@@ -1,6 +1,7 @@
-//! What a member does by the clock: heartbeats, snapshots, and trimming the log.
+//! What a member does by the clock: heartbeats, sizing its caches, and trimming the log.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
@@ -8,10 +9,11 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::core::Core;
+use super::reports;
 use crate::raft::Leadership;
 
-/// However slow the traffic, expired responses leave the snapshot's files this soon.
-const SNAPSHOT_EVERY: Duration = Duration::from_secs(60);
+/// The log is kept for a member that is down for no longer than this, since it holds responses that have expired.
+const KEPT_FOR: Duration = Duration::from_secs(600);
 /// In snapshots' worth, how much log the leader keeps for a member that is down, and for one that is catching up.
 const KEPT_FOR_ABSENT: u64 = 4;
 const KEPT_FOR_PRESENT: u64 = 64;
@@ -47,7 +49,7 @@ pub(super) async fn run(core: Arc<Core>) {
     let mut beats = interval(core.settings.heartbeat);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let started = Instant::now();
-    let mut compaction = Compaction { latest: None, previous: None, taken: started };
+    let mut compaction = Compaction { latest: None, previous: None, purged_at: started };
     loop {
         beats.tick().await;
         if core.leader() == Some(core.id()) && core.raft.trigger().heartbeat().await.is_err() {
@@ -65,7 +67,8 @@ pub(super) async fn run(core: Arc<Core>) {
             started.elapsed() < core.peers.patience
         };
         core.table.set_behind(is_behind || core.condition.is_detached());
-        core.sequencer.set_memory_limit(core.peers.smallest_memory_limit(membership.nodes().map(|(id, _)| *id)));
+        core.sequencer.set_limits(reports::cluster_limits(&core));
+        core.table.resize_caches();
         core.peers.forget_all_but(|id| membership.get_node(&id).is_some() || core.leader() == Some(id));
         compaction.step(&core).await;
     }
@@ -75,30 +78,33 @@ struct Compaction {
     /// The last entries of the latest two snapshots.
     latest: Option<u64>,
     previous: Option<u64>,
-    taken: Instant,
+    purged_at: Instant,
 }
 
 impl Compaction {
     async fn step(&mut self, core: &Core) {
-        let (applied, snapshot, purged) =
-            core.inspect(|raft| (raft.last_applied.index(), raft.snapshot.index(), raft.purged.index()));
+        let (snapshot, purged) = core.inspect(|raft| (raft.snapshot.index(), raft.purged.index()));
         if snapshot != self.latest {
-            *self = Self { latest: snapshot, previous: self.latest, taken: Instant::now() };
+            (self.latest, self.previous) = (snapshot, self.latest);
         }
         let (log, unit) = (&core.replica.log, core.settings.snapshot_bytes);
         let after = |index: Option<u64>| log.bytes_from(index.map_or(0, |index| index + 1));
-        // Raft ignores the trigger while it is building a snapshot. An error means that it has stopped.
-        if applied > snapshot && (after(snapshot) - after(applied) >= unit || self.taken.elapsed() >= SNAPSHOT_EVERY) {
+        // Tells Raft of a new seal. An error means that it has stopped.
+        if core.table.snapshots.current().and_then(|manifest| manifest.position.last).map(|last| last.index) > snapshot
+        {
             let _ = core.raft.trigger().snapshot().await;
         }
         // The log reaches one snapshot further back than it must, so that a short absence needs no transfer.
         if self.previous > purged {
+            let reserve = reports::reserve(core.replica.room.load(Relaxed));
             let members = core.overview().map(|overview| overview.members).unwrap_or_default();
             let needs = members.into_iter().filter(|(id, it)| {
                 if it.is_reachable || core.peers.is_installing(*id) {
-                    after(it.matched) <= unit * KEPT_FOR_PRESENT
+                    after(it.matched) <= (unit * KEPT_FOR_PRESENT).min(reserve / 4 * 3).max(unit)
                 } else {
-                    after(it.matched) <= unit * KEPT_FOR_ABSENT && it.matched >= purged
+                    after(it.matched) <= unit * KEPT_FOR_ABSENT
+                        && it.matched >= purged
+                        && self.purged_at.elapsed() < KEPT_FOR
                 }
             });
             let upto = needs.map(|(_, progress)| progress.matched).fold(self.previous, Option::min);
@@ -106,7 +112,10 @@ impl Compaction {
             if let Some(upto) = upto.or(self.previous.filter(|_| purged.is_none())).filter(|upto| Some(*upto) > purged)
             {
                 let _ = core.raft.trigger().purge_log(upto).await;
+                self.purged_at = Instant::now();
             }
+        } else {
+            self.purged_at = Instant::now();
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
+use bytesize::ByteSize;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
@@ -15,21 +14,18 @@ use openraft::raft::{
     VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::timeout;
 
-use super::machine::{self, Raft, Snapshot};
+use super::machine::Snapshot;
 use super::peers::{self, Lane, Peers};
 use super::protocol::{PeerRequest, PeerResponse, Purpose};
 use super::replica::Replica;
-use super::snapshot::{Archive, Incoming, Manifest, Snapshots};
+use super::transfer;
 use super::types::{Member, NodeId, Types, Vote};
-use crate::wire::{Io, Link, read_message, write_message};
+use crate::table::files::Manifest;
+use crate::wire::Link;
 
 /// How many messages of entries may be on their way to one follower.
 const PIPELINE: usize = 16;
-const CHUNK_TIMEOUT: Duration = Duration::from_secs(20);
-/// The receiver answers once it has loaded the snapshot. Loading is far faster than this, in bytes a second.
-const SLOWEST_LOAD: u64 = 10 << 20;
 
 pub(crate) struct Network {
     pub peers: Arc<Peers>,
@@ -110,40 +106,19 @@ impl PeerClient {
     }
 
     async fn send_snapshot(&self, vote: Vote, manifest: Arc<Manifest>) -> io::Result<SnapshotResponse<Types>> {
+        if manifest.is_format_1 {
+            return Err(io::Error::other("the snapshot has yet to be written in the present format"));
+        }
         let mut io = self.peers.connect(self.id, &self.member, Purpose::Snapshot(self.id)).await?;
-        let mut archive = Archive::open(&self.replica.snapshots, manifest).await?;
-        tracing::info!("sending a snapshot of {} to {}", bytesize::ByteSize(archive.len), self.member.name);
-        timeout(CHUNK_TIMEOUT, write_message(&mut io, &vote)).await??;
-        loop {
-            let chunk;
-            (chunk, archive) = archive.next().await?;
-            let chunk = Bytes::from(chunk);
-            self.peers.expect_silence(self.id, CHUNK_TIMEOUT);
-            timeout(CHUNK_TIMEOUT, write_message(&mut io, &chunk)).await??;
-            if chunk.is_empty() {
-                let loading = CHUNK_TIMEOUT + Duration::from_secs(archive.len / SLOWEST_LOAD);
-                self.peers.expect_silence(self.id, loading);
-                let response = timeout(loading, read_message(&mut io)).await;
-                self.peers.expect_silence(self.id, self.peers.patience * 3);
-                return response?;
-            }
-        }
+        let (name, whole) = (&self.member.name, ByteSize(manifest.bytes()));
+        tracing::info!("sending a snapshot of {whole} to {name}, less what it has");
+        let heard = || self.peers.expect_silence(self.id, transfer::SILENCE);
+        let (response, sent) = transfer::send(&mut io, &self.replica.table.snapshots, (vote, manifest), heard).await?;
+        self.peers.expect_silence(self.id, self.peers.patience * 3);
+        self.replica.sent_bytes.inc_by(sent);
+        tracing::info!("{name} has installed the snapshot, of which it lacked {}", ByteSize(sent));
+        Ok(response)
     }
-}
-
-/// The other end of [`PeerClient::send_snapshot`].
-pub(crate) async fn receive_snapshot(mut io: impl Io, snapshots: &Arc<Snapshots>, raft: &Raft) -> io::Result<()> {
-    let vote: Vote = timeout(CHUNK_TIMEOUT, read_message(&mut io)).await??;
-    let mut incoming = Incoming::new(snapshots.clone());
-    let manifest = loop {
-        let chunk: Bytes = timeout(CHUNK_TIMEOUT, read_message(&mut io)).await??;
-        if chunk.is_empty() {
-            break snapshots.folder.run(move || incoming.finish()).await?;
-        }
-        incoming = snapshots.folder.run(move || incoming.write(&chunk).map(|()| incoming)).await?;
-    };
-    let response = raft.install_full_snapshot(vote, machine::snapshot(manifest)).await.map_err(io::Error::other)?;
-    write_message(&mut io, &response).await
 }
 
 impl RaftNetworkV2<Types> for PeerClient {

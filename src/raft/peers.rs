@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::protocol::{self, Hello, PeerRequest, PeerResponse, Profile, Purpose, Welcome};
+use super::protocol::{self, Hello, PeerRequest, PeerResponse, Profile, Purpose, Report, Welcome};
 use super::replica::Replica;
 use super::types::{Member, NodeId};
 use crate::wire::{Io, Link, Net, read_message, write_message};
@@ -31,7 +31,6 @@ pub(crate) struct Peers {
     replica: Arc<Replica>,
     /// The `members` setting: an address for each name.
     listed: BTreeMap<String, String>,
-    memory_limit: u64,
     /// How long a peer that is well may take over a small request.
     pub patience: Duration,
     state: Mutex<PeerState>,
@@ -40,8 +39,8 @@ pub(crate) struct Peers {
 #[derive(Default)]
 struct PeerState {
     links: BTreeMap<(NodeId, Lane), LinkSlot>,
-    /// The name and memory limit of each node that this one has met.
-    met: BTreeMap<NodeId, (String, u64)>,
+    /// The name and the last report of each node that this one has met.
+    met: BTreeMap<NodeId, (String, Report)>,
     /// Why each node that can't be reached can't, so that the log says so once.
     troubles: BTreeMap<NodeId, String>,
     /// Until when each node counts as taking in a snapshot.
@@ -49,23 +48,17 @@ struct PeerState {
 }
 
 impl Peers {
-    pub fn new(
-        net: Arc<dyn Net>,
-        replica: Arc<Replica>,
-        listed: BTreeMap<String, String>,
-        memory_limit: u64,
-        patience: Duration,
-    ) -> Self {
-        Self { net, replica, listed, memory_limit, patience, state: Mutex::default() }
+    pub fn new(net: Arc<dyn Net>, replica: Arc<Replica>, listed: BTreeMap<String, String>, patience: Duration) -> Self {
+        Self { net, replica, listed, patience, state: Mutex::default() }
     }
 
     pub fn profile(&self) -> Profile {
-        self.replica.profile(self.listed.keys().cloned().collect(), self.memory_limit)
+        self.replica.profile(self.listed.keys().cloned().collect())
     }
 
     /// Takes in what another node says of itself. It fails if that shows this node to have lost entries.
     pub fn learn(&self, profile: &Profile) -> Result<(), String> {
-        self.state.lock().met.insert(profile.id, (profile.name.clone(), profile.memory_limit));
+        self.state.lock().met.insert(profile.id, (profile.name.clone(), profile.report.clone()));
         self.replica.check_against(profile)
     }
 
@@ -75,10 +68,14 @@ impl Peers {
         Some(Member { address: self.listed.get(&name)?.clone(), name })
     }
 
-    /// The smallest limit among this node and those of `members` that it has met.
-    pub fn smallest_memory_limit(&self, members: impl Iterator<Item = NodeId>) -> u64 {
+    pub fn note_report(&self, id: NodeId, report: Report) {
+        self.state.lock().met.entry(id).and_modify(|(_, known)| *known = report);
+    }
+
+    /// The name and the last report of each of these members that this node has met.
+    pub fn reports(&self, members: impl Iterator<Item = NodeId>) -> Vec<(String, Report)> {
         let state = self.state.lock();
-        members.filter_map(|id| Some(state.met.get(&id)?.1)).fold(self.memory_limit, u64::min)
+        members.filter_map(|id| state.met.get(&id).cloned()).collect()
     }
 
     pub async fn greet(&self, address: &str, purpose: Purpose) -> io::Result<(Box<dyn Io>, Profile)> {

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use bytes::Bytes;
 use openraft::raft::{
     AppendEntriesRequest, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
@@ -13,7 +14,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rollback::Evidence;
 use super::types::{ClusterId, Member, NodeId, Types};
-use crate::record::{Command, Outcome};
+use crate::record::{Command, Outcome, StoreLimits};
+use crate::table::files::Pages;
 use crate::wire::Io;
 use crate::wire::codec::invalid;
 
@@ -38,10 +40,21 @@ pub(crate) struct Profile {
     pub is_formed: bool,
     /// The names in its `members` setting.
     pub listed: Vec<String>,
-    /// The digest of the backup that it was restored from.
-    pub restored: Option<[u8; 32]>,
-    pub memory_limit: u64,
+    /// Names the backup that it was restored from.
+    pub restored: Option<u64>,
+    pub report: Report,
     pub evidence: Evidence,
+}
+
+/// What nodes tell each other of their storage, every second.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// By its settings.
+    pub limits: StoreLimits,
+    /// What the keys could take on its disk, by its free space now.
+    pub room: u64,
+    /// The number and the digest of its latest seals.
+    pub digests: Vec<(u64, u64)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,7 +71,7 @@ pub(crate) enum Purpose {
     Join(String),
     /// A link of [`PeerRequest`]s, for this incarnation only.
     Link(NodeId),
-    /// A vote, then an archive in chunks that end with an empty one. The answer is a vote.
+    /// The transfer of a snapshot, for this incarnation only.
     Snapshot(NodeId),
 }
 
@@ -74,6 +87,9 @@ pub(crate) enum PeerRequest {
     /// Commands for the leader to commit.
     Forward(Vec<Command>),
     Admin(AdminRequest),
+    Report,
+    /// Pages that are damaged on the node that asks.
+    Pages(Pages),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,6 +99,9 @@ pub(crate) enum PeerResponse {
     TransferLeader(TransferLeaderResponse<Types>),
     Forward(Vec<Outcome>),
     Admin(Result<Overview, Declined>),
+    Report(Report),
+    /// `None` if this node has no sound copy.
+    Pages(Option<Bytes>),
     /// The node doesn't lead, or is stopping. A command may still commit.
     Failed,
 }

@@ -8,9 +8,9 @@ use tempfile::TempDir;
 
 use super::log::{Expected, Log};
 use super::machine::Machine;
-use super::snapshot::Snapshots;
 use super::types::Types;
 use crate::disk::DataDir;
+use crate::table::Table;
 
 struct OnDisk;
 
@@ -20,8 +20,7 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
         let folder = DataDir::lock(dir.path()).unwrap().folder(&tokio::runtime::Handle::current());
         // Tiny segments, so that the suite's purges and truncations cross files.
         let log = Log::open(folder.folder("log").unwrap(), Expected::Nothing, 1024, <_>::default()).unwrap();
-        let snapshots = Snapshots::open(folder.folder("snapshot").unwrap()).unwrap();
-        Ok((dir, log, Machine::open(Arc::default(), snapshots).unwrap()))
+        Ok((dir, log, Machine::new(Arc::new(Table::new(folder.folder("snapshot").unwrap())))))
     }
 }
 

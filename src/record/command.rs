@@ -43,13 +43,35 @@ pub(crate) enum RuleVersion {
     V2,
 }
 
+/// How much the keys may take, in bytes. The cluster has the smallest limits of its members.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoreLimits {
+    pub memory: u64,
+    pub disk: u64,
+    /// The memtable is sealed after this much log.
+    pub seal: u64,
+}
+
+impl StoreLimits {
+    const LARGEST_SEAL: u64 = 32 << 20;
+
+    /// Three memtables may be in memory at once, and they fit in the tenth of the limit that new keys leave free.
+    pub fn new(memory: u64, disk: u64) -> Self {
+        Self { memory, disk, seal: (memory / 32).min(Self::LARGEST_SEAL) }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self { memory: self.memory.min(other.memory), disk: self.disk.min(other.disk), seal: self.seal.min(other.seal) }
+    }
+}
+
 /// One entry of the log. It carries all that the rule needs, so that no replica uses a setting of its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub rule: RuleVersion,
     /// How far the leader's monotonic clock moved since its last entry.
     pub advance: Millis,
-    pub memory_limit: u64,
+    pub limits: StoreLimits,
     pub commands: Vec<Command>,
 }
 

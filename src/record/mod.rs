@@ -23,7 +23,7 @@ mod time;
 
 pub(crate) use self::alias::choose_alias;
 pub use self::command::OnUnknown;
-pub(crate) use self::command::{Action, Ask, Batch, Command, RuleVersion, Terms};
+pub(crate) use self::command::{Action, Ask, Batch, Command, RuleVersion, StoreLimits, Terms};
 pub use self::ids::{Caller, Differs, Fingerprint, IdempotencyId, InvalidKey, Key};
 pub(crate) use self::ids::{CallerTag, Fence, KeyId, Nonce, Token};
 pub(crate) use self::outcome::{Grant, Outcome, Refusal};
@@ -33,6 +33,6 @@ pub(crate) use self::rule::{ASK_WINDOW, RecordChange, RuleContext, decide};
 pub(crate) use self::scheme::{
     Alias, Hashing, ListVersion, SchemeAction, SchemeId, SchemeList, SchemeStatus, Schemes, StoredScheme,
 };
-pub(crate) use self::space::Space;
+pub(crate) use self::space::{Occupancy, Space};
 pub(crate) use self::state::{Finished, Holding, Open, Record};
 pub(crate) use self::time::{Millis, Time};

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 /// Set in the status word when the store dropped the body.
 const OMITTED: u16 = 1 << 15;
+/// Set in the status word when the headers and the body are encrypted.
+const ENCRYPTED: u16 = 1 << 14;
+/// The most that encryption adds to the headers, or to the body.
+const ENCRYPTION_ROOM: usize = 32;
 /// The status word and the count of headers.
 const PREFIX: usize = 4;
 
@@ -26,6 +30,7 @@ pub enum InvalidResponse {
 /// The result that every retry of a key gets.
 //
 // Little-endian: status and header count, then each header as two lengths, its name and its value, then the body.
+// If it is encrypted: the status, a 24-bit length, that many bytes that start with the key's id, and then the body.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct StoredResponse(Bytes);
@@ -75,13 +80,13 @@ impl StoredResponse {
 
     /// The HTTP status.
     pub fn status(&self) -> u16 {
-        self.0.as_ref().get_u16_le() & !OMITTED
+        self.word() & !(OMITTED | ENCRYPTED)
     }
 
     /// Names and values, in their order.
     pub fn headers(&self) -> impl Iterator<Item = (Bytes, Bytes)> + '_ {
         let mut rest = &self.0[2..];
-        (0..rest.get_u16_le())
+        (0..if self.word() & ENCRYPTED == 0 { rest.get_u16_le() } else { 0 })
             .map_while(move |_| take_header(&mut rest))
             .map(|(name, value)| (self.0.slice_ref(name), self.0.slice_ref(value)))
     }
@@ -93,12 +98,12 @@ impl StoredResponse {
 
     /// Whether the store, being nearly full, kept only the status and headers.
     pub fn is_body_omitted(&self) -> bool {
-        self.0.as_ref().get_u16_le() & OMITTED != 0
+        self.word() & OMITTED != 0
     }
 
     pub(crate) fn without_body(&self) -> Self {
         let mut head = self.0[..self.head_len()].to_vec();
-        head[..2].copy_from_slice(&(self.status() | OMITTED).to_le_bytes());
+        head[..2].copy_from_slice(&(self.word() | OMITTED).to_le_bytes());
         Self(head.into())
     }
 
@@ -109,13 +114,40 @@ impl StoredResponse {
         Self::new(self.status(), self.headers().find(is_location), &[]).expect("a part fits").without_body()
     }
 
-    /// Whether a response in its stored form is one that a stranger can get: a 4xx, or a redirect to try elsewhere.
-    pub(crate) fn is_rejection(mut stored: &[u8]) -> bool {
-        matches!(stored.get_u16_le() & !OMITTED, 301 | 307 | 308 | 400..=499)
+    /// Whether a stranger can get it: a 4xx, or a redirect to try elsewhere.
+    pub(crate) fn is_rejection(&self) -> bool {
+        matches!(self.status(), 301 | 307 | 308 | 400..=499)
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    fn word(&self) -> u16 {
+        self.0.as_ref().get_u16_le()
+    }
+
+    /// The id of the key that it is encrypted with, if it is.
+    pub(crate) fn encryption_key(&self) -> Option<u32> {
+        (self.word() & ENCRYPTED != 0).then(|| self.parts().0.get_u32_le())
+    }
+
+    /// Its headers and its body, as they are stored.
+    pub(crate) fn parts(&self) -> (&[u8], &[u8]) {
+        let (head, body) = self.0.split_at(self.head_len());
+        (&head[if self.word() & ENCRYPTED == 0 { 2 } else { 5 }..], body)
+    }
+
+    /// The same response with its parts encrypted if they were not, and the other way round.
+    pub(crate) fn with_parts(&self, headers: &[u8], body: &[u8]) -> Option<Self> {
+        let (word, mut bytes) = (self.word() ^ ENCRYPTED, Vec::with_capacity(5 + headers.len() + body.len()));
+        bytes.put_u16_le(word);
+        if word & ENCRYPTED != 0 {
+            bytes.put_uint_le(headers.len() as u64, 3);
+        }
+        bytes.put_slice(headers);
+        bytes.put_slice(body);
+        Bytes::from(bytes).try_into().ok()
     }
 
     fn head_len(&self) -> usize {
@@ -129,7 +161,11 @@ fn take_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
 }
 
 fn head_len(bytes: &[u8]) -> Option<usize> {
-    let mut rest = bytes.get(2..)?;
+    let mut rest = bytes;
+    if rest.try_get_u16_le().ok()? & ENCRYPTED != 0 {
+        let len = rest.try_get_uint_le(3).ok()? as usize;
+        return (4..=rest.len()).contains(&len).then_some(5 + len);
+    }
     for _ in 0..rest.try_get_u16_le().ok()? {
         take_header(&mut rest)?;
     }
@@ -141,7 +177,9 @@ impl TryFrom<Bytes> for StoredResponse {
 
     /// Reads a response in its stored form.
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
-        let fits = |head: usize| head <= PREFIX + Self::MAX_HEADERS && bytes.len() - head <= Self::MAX_BODY;
+        let room =
+            if bytes.as_ref().try_get_u16_le().is_ok_and(|it| it & ENCRYPTED != 0) { ENCRYPTION_ROOM } else { 0 };
+        let fits = |head| head <= PREFIX + Self::MAX_HEADERS + room && bytes.len() - head <= Self::MAX_BODY + room;
         let response = head_len(&bytes).is_some_and(fits).then_some(Self(bytes));
         response.filter(|response| (100..=999).contains(&response.status())).ok_or("not a stored response")
     }

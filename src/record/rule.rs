@@ -165,7 +165,7 @@ fn first_use(ask: &Ask, context: &RuleContext) -> Open {
         claim: None,
         previous: None,
         scheme: ask.hashing.as_ref().map(|hashing| hashing.scheme),
-        in_reserve: context.space.rule > RuleVersion::V1 && context.space.is_in_reserve(),
+        in_reserve: context.space.rule > RuleVersion::V1 && context.space.disk.is_in_reserve(),
     }
 }
 

@@ -67,6 +67,11 @@ impl Finished {
     pub fn forgotten_at(&self) -> Time {
         forgotten_at(self.expires, self.remember)
     }
+
+    /// When nothing is left of the key.
+    pub fn gone_at(&self) -> Time {
+        self.forgotten_at().max(self.expires)
+    }
 }
 
 impl Open {
@@ -106,6 +111,11 @@ impl Record {
             None => Some(self),
             Some(until) => (now < until).then_some(Record::Marker(until)),
         }
+    }
+
+    /// Whether it is not yet forgotten.
+    pub fn counts_at(&self, now: Time) -> bool {
+        self.clone().at(now).is_some()
     }
 
     pub fn caller(&self) -> Option<CallerTag> {

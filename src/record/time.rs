@@ -18,6 +18,30 @@ impl Time {
     pub fn round_up(self, step: Millis) -> Time {
         Time(self.0.div_ceil(step.0).saturating_mul(step.0))
     }
+
+    /// In whole seconds, rounded up, which is how a marker keeps it.
+    pub fn seconds(self) -> u32 {
+        self.0.div_ceil(1000).try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn from_seconds(seconds: u32) -> Time {
+        Time(u64::from(seconds) * 1000)
+    }
+
+    /// The binary logarithm of a shelf's length, for what ends at this moment. A 32nd to a 64th of the time that is
+    /// left keeps the shelves few.
+    pub fn shelf_bits(self, now: Time) -> u8 {
+        ((self - now).0 / 64).next_power_of_two().max(512).ilog2() as u8
+    }
+
+    /// When the shelf of that length is due which has this moment. Everything on it has ended before then.
+    pub fn shelf_of(self, bits: u8) -> Time {
+        (self + Millis(1)).round_up(Millis(1 << bits))
+    }
+
+    pub fn shelf(self, now: Time) -> Time {
+        self.shelf_of(self.shelf_bits(now))
+    }
 }
 
 impl Add<Millis> for Time {

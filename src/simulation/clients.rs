@@ -159,7 +159,7 @@ impl Clients {
                     journal::count(Effect::Held);
                     Seen::Refused
                 }
-                Outcome::Refused(Refusal::Full | Refusal::Quota) if self.cluster.plan.memory_limit < 1 << 30 => {
+                Outcome::Refused(Refusal::Full | Refusal::Quota) if self.cluster.plan.disk_limit < 1 << 30 => {
                     journal::count(Effect::StoreFull);
                     Seen::Refused
                 }
@@ -252,7 +252,7 @@ impl Clients {
 
     fn read_result(&self, number: u64, response: &StoredResponse) -> Seen {
         let fence = response.headers().find_map(|(_, value)| value.first_chunk().copied().map(u64::from_le_bytes));
-        let may_lack_body = response.is_body_omitted() && self.cluster.plan.memory_limit < 1 << 30;
+        let may_lack_body = response.is_body_omitted() && self.cluster.plan.disk_limit < 1 << 30;
         if may_lack_body {
             journal::count(Effect::BodyOmitted);
         }

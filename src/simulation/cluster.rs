@@ -77,7 +77,7 @@ impl Cluster {
         self.ever_added.update(|count| count + 1);
         let name = format!("n{}", self.ever_added.get());
         let mut disk = Disk::default();
-        (disk.is_slow, disk.syncs_late) = (self.plan.has_slow_disks, self.plan.bug == Some(Bug::AckBeforeSync));
+        (disk.is_slow, disk.bug) = (self.plan.has_slow_disks, self.plan.bug);
         let machine = Rc::new(Server {
             disk: Arc::new(disk.into()),
             process: Process::new(&name).into(),
@@ -168,7 +168,7 @@ impl Cluster {
         }
     }
 
-    /// One life of a node, as `RunningNode` runs it. Returns the cause if it stops by itself.
+    /// One life of a node, as `Node` runs it. Returns the cause if it stops by itself.
     async fn live(&self, machine: &Server) -> Option<String> {
         let process = machine.process();
         let host = Host {
@@ -183,6 +183,8 @@ impl Cluster {
             members: names.chain([&machine.name]).map(|name| (name.clone(), name.clone())).collect(),
             terms: Terms { remember: Millis(chance::pick(&[0, 100, 2000])), ..Terms::default() },
             memory_limit: self.plan.memory_limit,
+            disk_limit: Some(self.plan.disk_limit),
+            encryption_keys: None,
             heartbeat: NodeSettings::HEARTBEAT,
             snapshot_bytes: self.plan.snapshot_bytes,
         };
@@ -204,7 +206,7 @@ impl Cluster {
     fn judge(&self, machine: &Server, cause: &str) {
         journal::note(format_args!("{} stops: {cause}", machine.name));
         let disk = machine.disk.lock();
-        let is_damaged = disk.damaged.as_ref().is_some_and(|path| cause.contains(path));
+        let is_damaged = disk.damaged.iter().any(|path| cause.contains(path));
         let has_cause = is_damaged || disk.errors.iter().any(|error| cause.contains(error));
         drop(disk);
         journal::require(Check::StopsWithCause, has_cause, || format!("{} stopped: {cause}", machine.name));

@@ -13,6 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::chance;
 use super::journal::{self, Effect};
 use super::medium::{Medium, name_in};
+use super::planted::{self, Bug};
 use super::process::Process;
 use crate::disk::{File, Folder};
 
@@ -43,10 +44,15 @@ pub(super) struct Disk {
     pub is_full: bool,
     /// The errors that it has given this life of its node.
     pub errors: Vec<String>,
-    /// The file in which a bit is flipped.
-    pub damaged: Option<String>,
-    /// The planted bug: the log's sync returns at once, and is done only before the next change.
-    pub syncs_late: bool,
+    /// The files that a fault has damaged.
+    pub damaged: Vec<String>,
+    pub fails_reads: bool,
+    /// A planted bug, which may be one of those that sit here.
+    pub bug: Option<Bug>,
+    /// From a seal's first write until its manifest is in place.
+    is_sealing: bool,
+    /// The last file that was looked for and not found, as a transfer does before it asks for one.
+    missed: String,
     late_sync: Option<usize>,
 }
 
@@ -64,6 +70,18 @@ struct Coroutine(Generator<'static, (), u64>);
 thread_local! {
     /// Finished coroutines, kept for their stacks.
     static IDLE: RefCell<Vec<Coroutine>> = RefCell::default();
+}
+
+pub(super) fn is_sealed(path: &str) -> bool {
+    [".keys", ".bodies", ".open"].iter().any(|ending| path.ends_with(ending))
+}
+
+/// Lets time pass inside a job. Start-up runs outside any job, and takes none.
+fn take_time(millis: u64) {
+    if generator::is_generator() {
+        #[allow(deprecated, reason = "a scope can't be passed down through the node's code")]
+        generator::yield_with(millis);
+    }
 }
 
 impl Disk {
@@ -119,16 +137,13 @@ impl Handle {
         Err(io::Error::other("the process is dead"))
     }
 
-    /// Lets a sync's time pass. Start-up runs outside any job, and its syncs take none.
+    /// Lets a sync's time pass.
     fn await_sync(&self) -> io::Result<MutexGuard<'_, Disk>> {
         let millis = self.look()?.sync_time();
         if millis == SLOW_SYNC {
             journal::count(Effect::SlowSync);
         }
-        if generator::is_generator() {
-            #[allow(deprecated, reason = "a scope can't be passed down through the node's code")]
-            generator::yield_with(millis);
-        }
+        take_time(millis);
         self.change(true)
     }
 
@@ -154,7 +169,11 @@ impl Folder for Handle {
                 mut disk if disk.is_full => return Err(disk.fail(Effect::FullDisk, ErrorKind::StorageFull, &path)),
                 mut disk => disk.medium.create(path.clone()),
             },
-            found => found?,
+            Err(error) => {
+                self.look()?.missed = path;
+                return Err(error);
+            }
+            Ok(inode) => inode,
         };
         Ok(Arc::new(Self { path, inode, ..self.clone() }))
     }
@@ -163,9 +182,9 @@ impl Folder for Handle {
         let mut disk = self.change(false)?;
         self.find(&disk, name)?;
         disk.medium.rename(vec![(self.path(name), None)]);
-        if name.ends_with(".log") {
-            journal::count(Effect::SegmentDropped);
-        }
+        let effects =
+            [(".log", Effect::SegmentDropped), (".keys", Effect::KeysDeleted), (".bodies", Effect::BodiesDeleted)];
+        effects.into_iter().filter(|(ending, _)| name.ends_with(ending)).for_each(|(_, effect)| journal::count(effect));
         Ok(())
     }
 
@@ -173,6 +192,14 @@ impl Folder for Handle {
         let mut disk = self.change(false)?;
         let inode = self.find(&disk, from)?;
         disk.medium.rename(vec![(self.path(from), None), (self.path(to), Some(inode))]);
+        if to == "manifest" && std::mem::take(&mut disk.is_sealing) {
+            journal::count(Effect::Sealed);
+            if disk.bug == Some(Bug::ShelfDeletedEarly) {
+                let shelves = disk.medium.names.keys().filter(|path| path.ends_with(".bodies"));
+                let gone = shelves.map(|path| (path.clone(), None)).collect();
+                disk.medium.rename(gone);
+            }
+        }
         Ok(())
     }
 
@@ -222,14 +249,41 @@ impl File for Handle {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        if is_sealed(&self.path) {
+            let millis = self.look()?.sync_time();
+            take_time(millis);
+            let mut disk = self.look()?;
+            journal::count(if disk.is_sealing { Effect::ReadInMerge } else { Effect::ReadForKey });
+            if disk.fails_reads && chance::one_in(3) {
+                return Err(disk.fail(Effect::FailedRead, ErrorKind::Other, &self.path));
+            }
+        }
         let disk = self.look()?;
         let found = disk.medium.inodes[self.inode].cached.get(offset as usize..offset as usize + bytes.len());
         bytes.copy_from_slice(found.ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, self.path.clone()))?);
+        if disk.bug == Some(Bug::MergeLosesPage) && disk.is_sealing {
+            planted::empty_first_page(&self.path, offset, bytes);
+        }
         Ok(())
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let (mut disk, offset) = (self.change(false)?, offset as usize);
+        let (mut disk, mut bytes) = (self.change(false)?, bytes.to_vec());
+        if disk.bug == Some(Bug::TransferLosesPage) && disk.missed == self.path {
+            planted::empty_first_page(&self.path, offset, &mut bytes);
+        }
+        let (bytes, offset) = (bytes.as_slice(), offset as usize);
+        if is_sealed(&self.path)
+            && disk.damaged.contains(&self.path)
+            && offset < disk.medium.inodes[self.inode].cached.len()
+        {
+            journal::count(Effect::PageRepaired);
+            if disk.bug == Some(Bug::RepairNotWritten) {
+                return Ok(());
+            }
+        } else if is_sealed(&self.path) && disk.missed != self.path {
+            disk.is_sealing = true;
+        }
         let (is_full, inode) = (disk.is_full, &mut disk.medium.inodes[self.inode]);
         // A full disk still takes what fits in the file's last sector.
         let room = inode.allocated.next_multiple_of(512).saturating_sub(offset);
@@ -242,8 +296,11 @@ impl File for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.path.ends_with(".log") && self.look()?.syncs_late {
+        if self.path.ends_with(".log") && self.look()?.bug == Some(Bug::AckBeforeSync) {
             self.look()?.late_sync = Some(self.inode);
+            return Ok(());
+        }
+        if is_sealed(&self.path) && self.look()?.bug == Some(Bug::SealNotSynced) {
             return Ok(());
         }
         self.await_sync().map(|mut disk| disk.medium.inodes[self.inode].sync())

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::chance;
 use super::cluster::{Cluster, Server};
-use super::disk::{self, Blast};
+use super::disk::{self, Blast, is_sealed};
 use super::journal::{self, Check, Effect, pass, until};
 use super::net::Direction;
 use super::plan::Fault::{self, *};
@@ -30,6 +30,7 @@ impl Fault {
         HandOver,
         FullDisk,
         SlowDisk,
+        FlakyReads,
         Isolate,
         Isolate,
         OneWay,
@@ -38,13 +39,24 @@ impl Fault {
         Duplicate,
     ];
     /// These lose a disk or change the members, so each starts from a cluster that is whole.
-    pub const LASTING: &[Fault] =
-        &[FlipBit, FlipBit, CutLog, Wipe, WipeWitness, AddMember, RemoveMember, PartialPartition, PartialPartition];
+    pub const LASTING: &[Fault] = &[
+        FlipBit,
+        FlipBit,
+        Rot,
+        Rot,
+        CutLog,
+        Wipe,
+        WipeWitness,
+        AddMember,
+        RemoveMember,
+        PartialPartition,
+        PartialPartition,
+    ];
 
     pub fn suits(self, size: usize) -> bool {
         match self {
             PartialPartition => size == 5,
-            FlipBit | CutLog | Wipe | WipeWitness => size >= 3,
+            FlipBit | Rot | CutLog | Wipe | WipeWitness => size >= 3,
             HandOver | Isolate | OneWay | Shatter | Delay | Duplicate | RemoveMember => size >= 2,
             _ => true,
         }
@@ -123,11 +135,24 @@ impl Fault {
                 (network.delay, network.duplicates) = (0, false);
             }
             FlipBit => flip_bit(&victim).await,
+            Rot => {
+                let damaged = disk.lock().medium.flip_bit(is_sealed);
+                journal::note(format_args!("a bit flips in {damaged:?}"));
+                journal::count(Effect::Rot);
+                disk.lock().damaged.extend(damaged);
+                pass(millis.min(1200)).await;
+            }
+            FlakyReads => {
+                journal::count(Effect::FlakyReads);
+                disk.lock().fails_reads = true;
+                pass(millis.min(1200)).await;
+                disk.lock().fails_reads = false;
+            }
             CutLog => {
                 journal::count(Effect::CutLog);
                 victim.kill(0);
                 let damaged = disk.lock().medium.cut_log();
-                disk.lock().damaged = damaged;
+                disk.lock().damaged.extend(damaged);
             }
             PartialPartition => partition_in_part(cluster, &leader.unwrap_or(victim)).await,
             Wipe => {
@@ -183,11 +208,11 @@ async fn burn_fuse(victim: &Server, blast: Blast, most_changes: u64) {
     }
 }
 
-/// The node may come upon the damage as it runs, and reads every file when it starts again.
+/// The node may come upon the damage as it runs, or when it starts again.
 async fn flip_bit(victim: &Server) {
-    let damaged = victim.disk.lock().medium.flip_bit();
+    let damaged = victim.disk.lock().medium.flip_bit(|_| true);
     journal::note(format_args!("a bit flips in {damaged:?}"));
-    victim.disk.lock().damaged = damaged;
+    victim.disk.lock().damaged.extend(damaged);
     pass(chance::pick(&[0, 0, 500])).await;
     journal::count(Effect::Kill);
     victim.kill(0);

@@ -24,7 +24,8 @@ macro_rules! effects {
 effects! {
     Kill, PowerCut, CutInsideJob, Restart, Pause, HandOver, LostSector, TornWrite, LostName, SlowSync, FullDisk,
     FailedSync, DamageFound, Wipe, HeldFrame, DelayedFrame, DuplicatedFrame, FrameFromTheDead, MemberAdded,
-    MemberRemoved, CutLog, PartialPartition, SnapshotSent, SegmentDropped, Takeover, ReplacedHolder, Expiry, RefusalWithdrawn,
+    MemberRemoved, CutLog, PartialPartition, Rot, FlakyReads, FailedRead, SnapshotSent,
+    Sealed, ReadInMerge, ReadForKey, KeysDeleted, BodiesDeleted, PageRepaired, SegmentDropped, Takeover, ReplacedHolder, Expiry, RefusalWithdrawn,
     GuardReplaced, InlineSync, Held, StoreFull, BodyOmitted,
 }
 
@@ -44,6 +45,8 @@ pub(super) enum Check {
     RefusalsWithdrawn,
     TimeNeverFast,
     EqualReplicas,
+    /// In the end every page is sound, and replicas have the same.
+    SoundFiles,
     /// A node stops only for a fault of its disk, and names the file.
     StopsWithCause,
     NoPanic,

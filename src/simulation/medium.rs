@@ -147,9 +147,14 @@ impl Medium {
     }
 
     /// Flips one bit that is on the disk, and returns its file's path.
-    pub fn flip_bit(&mut self) -> Option<String> {
+    pub fn flip_bit(&mut self, may_hit: fn(&str) -> bool) -> Option<String> {
         let len = |inode: &Inode| inode.cached.len().min(inode.durable.len());
-        let files: Vec<_> = self.names.iter().filter(|(_, inode)| len(&self.inodes[**inode]) > 0).collect();
+        let files: Vec<_> = self
+            .names
+            .iter()
+            .filter(|(path, _)| may_hit(path))
+            .filter(|(_, inode)| len(&self.inodes[**inode]) > 0)
+            .collect();
         let (path, &inode) = (!files.is_empty()).then(|| chance::pick(&files))?;
         let inode = &mut self.inodes[inode];
         // Much of a log is padding, so half of the flips go to the start of a sector.

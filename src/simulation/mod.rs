@@ -23,5 +23,6 @@ mod scenarios;
 mod story;
 mod tests;
 mod trust;
+mod upgrade;
 
 pub(crate) use self::process::Runtime;

@@ -14,6 +14,7 @@ pub(super) struct Plan {
     pub(super) snapshot_bytes: u64,
     pub(super) largest_result: usize,
     pub(super) memory_limit: u64,
+    pub(super) disk_limit: u64,
     pub(super) bug: Option<Bug>,
     /// Makes every round this one fault.
     pub(super) only: Option<Fault>,
@@ -28,14 +29,16 @@ impl Plan {
         };
         let size = chance::pick(&[1, 3, 3, 3, 3, 3, 5]);
         // A small store fills up during the run.
-        let memory_limit =
+        let disk_limit =
             if chance::one_in(5) { (largest_result as u64 + 400) * chance::within(3..=12) } else { 1 << 30 };
         Self {
             size,
             has_slow_disks: chance::one_in(8),
             snapshot_bytes,
             largest_result,
-            memory_limit,
+            // With so little memory, most replays and merges read the disk.
+            memory_limit: chance::pick(&[64 << 10, 64 << 10, 1 << 30]),
+            disk_limit,
             bug: None,
             only: None,
         }
@@ -59,6 +62,8 @@ pub(super) enum Fault {
     HandOver,
     FullDisk,
     SlowDisk,
+    /// Some reads of sealed files fail.
+    FlakyReads,
     Isolate,
     OneWay,
     /// Each route is cut, or not, by chance.
@@ -66,6 +71,8 @@ pub(super) enum Fault {
     Delay,
     Duplicate,
     FlipBit,
+    /// A bit flips in a sealed file, and the node runs on.
+    Rot,
     CutLog,
     Wipe,
     /// The one follower that has the leader's latest entries is wiped, and the leader is cut off.

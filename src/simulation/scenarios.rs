@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::clients::{self, Clients, HOUR};
+use super::clients::{self, Clients, HOUR, claim};
 use super::cluster::{Cluster, Server};
 use super::disk::{Blast, Fuse};
 use super::journal::{Check, Journal, pass, require, until};
@@ -13,7 +13,7 @@ use super::run::simulate;
 use super::{faults, story};
 use crate::raft::protocol::AdminRequest;
 use crate::raft::{Member, NodeId};
-use crate::record::{Action, KeyState, Outcome};
+use crate::record::{Action, KeyState, Outcome, StoredResponse};
 
 pub(super) fn assert_clean(journal: &Journal) {
     assert!(journal.failures.is_empty(), "{}\n{:#?}", journal.trace.join("\n"), journal.failures);
@@ -24,7 +24,7 @@ pub(super) fn follower(cluster: &Cluster) -> Rc<Server> {
 }
 
 pub(super) fn three_nodes(plan: &mut Plan) {
-    (plan.size, plan.memory_limit) = (3, 1 << 30);
+    (plan.size, plan.memory_limit, plan.disk_limit) = (3, 1 << 30, 1 << 30);
 }
 
 #[test]
@@ -173,7 +173,42 @@ fn the_log_is_kept_for_a_node_that_falls_silent_while_it_takes_in_a_snapshot() {
     };
     assert_clean(&simulate(
         0,
-        |plan| (plan.size, plan.has_slow_disks, plan.snapshot_bytes, plan.memory_limit) = (3, false, 8 << 10, 1 << 30),
+        |plan| {
+            three_nodes(plan);
+            (plan.has_slow_disks, plan.snapshot_bytes) = (false, 8 << 10);
+        },
         story,
     ));
+}
+
+#[test]
+fn an_expired_response_leaves_every_disk_of_a_quiet_cluster_within_six_minutes() {
+    let story = async |clients: &Rc<Clients>| {
+        let (cluster, secret) = (&clients.cluster, b"a response that must not linger");
+        story::await_whole(cluster).await;
+        let Some(Outcome::Granted(grant)) = clients.send(&claim(1, 1, 1000, 3000, 0), None).await else {
+            panic!("no grant")
+        };
+        let response = StoredResponse::from_body(secret).unwrap();
+        assert_eq!(clients.command(1, Action::Complete { token: grant.token, response }).await, Some(Outcome::Done));
+        let copies = || {
+            let has_it = |machine: &Rc<Server>| {
+                let medium = &machine.disk.lock().medium;
+                medium
+                    .names
+                    .values()
+                    .any(|inode| medium.inodes[*inode].cached.windows(secret.len()).any(|it| it == secret))
+            };
+            cluster.machines().into_iter().filter(has_it).count()
+        };
+        pass(500).await;
+        assert_eq!(copies(), 3);
+        pass(360_000).await;
+        assert_eq!(copies(), 0);
+    };
+    let amend = |plan: &mut Plan| {
+        three_nodes(plan);
+        plan.snapshot_bytes = 32 << 20;
+    };
+    assert_clean(&simulate(0, amend, story));
 }

@@ -7,7 +7,7 @@ use futures_util::future::{join, join_all};
 use tokio::task::spawn_local;
 
 use super::clients::Clients;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, RunningNode};
 use super::journal::{self, Check, now, pass, require, until};
 use super::plan::{Fault, PATIENCE};
 use super::probes::Probes;
@@ -48,6 +48,7 @@ pub(super) async fn under_traffic(clients: &Rc<Clients>, faults: impl Future<Out
             async |number| require(Check::Progress, clients.finish(number).await, || format!("key {number} is stuck"));
         join_all(numbers.into_iter().map(finish)).await;
         compare_replicas(&clients.cluster).await;
+        compare_files(&clients.cluster).await;
     }
     let keys = clients.keys.borrow();
     for (number, story) in keys.iter() {
@@ -125,5 +126,30 @@ async fn compare_replicas(cluster: &Cluster) {
         let time = node.core.table.last_stamp();
         require(Check::TimeNeverFast, time.0 <= now(), || format!("cluster time is {time:?} at {}", now()));
         journal::note(format_args!("{} ends at {time:?} with {:?}", node.process.name, node.core.table.stats()));
+    }
+}
+
+/// Waits for the scrubber to have mended every page, and for every node to have written the same seal.
+async fn compare_files(cluster: &Cluster) {
+    let files = |node: RunningNode| {
+        let (snapshots, mut pages) = (&node.core.table.snapshots, Vec::new());
+        let manifest = snapshots.current().unwrap_or_default();
+        for file in manifest.files() {
+            pages.push((file, snapshots.files.try_read(file).ok()?));
+        }
+        Some((manifest.seals(), manifest.digest, pages))
+    };
+    let end = now() + PATIENCE;
+    loop {
+        let all: Vec<_> = cluster.nodes().into_iter().map(files).collect();
+        if cluster.is_whole() && all.iter().all(|files| files.is_some() && *files == all[0]) {
+            return;
+        }
+        if now() >= end {
+            let seals: Vec<_> =
+                all.iter().map(|files| files.as_ref().map(|(seal, digest, _)| (seal, digest))).collect();
+            return require(Check::SoundFiles, false, || format!("their files differ, or are damaged: {seals:?}"));
+        }
+        pass(230).await;
     }
 }

@@ -74,7 +74,11 @@ fn a_seed_repeats() {
 
 /// Runs with the bug and the fault that brings it out, until a client is told something that can't be true.
 fn assert_caught(bug: Bug, fault: Fault) {
-    let is_wrong = |(check, _): &(Check, String)| matches!(check, Check::Linearizable | Check::ClaimsKept);
+    assert_caught_by(&[Check::Linearizable, Check::ClaimsKept], bug, fault);
+}
+
+fn assert_caught_by(checks: &[Check], bug: Bug, fault: Fault) {
+    let is_wrong = |(check, _): &(Check, String)| checks.contains(check);
     let amend = |plan: &mut Plan| (plan.bug, plan.only, plan.size) = (Some(bug), Some(fault), 3);
     let seed = (0..100).find(|seed| simulate(*seed, amend, story::random_faults).failures.iter().any(is_wrong));
     println!("{bug:?} is caught by seed {}", seed.expect("no seed caught the bug"));
@@ -98,6 +102,31 @@ fn accepting_a_replaced_holder_is_caught() {
 #[test]
 fn a_wiped_node_that_votes_is_caught() {
     assert_caught(Bug::WipedNodeVotes, Fault::WipeWitness);
+}
+
+#[test]
+fn publishing_a_seal_before_its_sync_is_caught() {
+    assert_caught_by(&[Check::StopsWithCause], Bug::SealNotSynced, Fault::Blackout);
+}
+
+#[test]
+fn a_merge_that_loses_keys_is_caught() {
+    assert_caught(Bug::MergeLosesPage, Fault::Restart);
+}
+
+#[test]
+fn deleting_responses_before_they_expire_is_caught() {
+    assert_caught_by(&[Check::Progress], Bug::ShelfDeletedEarly, Fault::HandOver);
+}
+
+#[test]
+fn a_repair_that_repairs_nothing_is_caught() {
+    assert_caught_by(&[Check::SoundFiles], Bug::RepairNotWritten, Fault::Rot);
+}
+
+#[test]
+fn a_transfer_that_loses_keys_is_caught() {
+    assert_caught_by(&[Check::Linearizable, Check::EqualReplicas], Bug::TransferLosesPage, Fault::Wipe);
 }
 
 #[test]

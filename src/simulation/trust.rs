@@ -29,7 +29,7 @@ fn a_follower_on_an_older_copy_of_its_directory_stops_and_says_so() {
         pass(200).await;
         victim.kill(0);
         victim.disk.lock().medium = older;
-        victim.disk.lock().damaged = Some("it is an older copy".into());
+        victim.disk.lock().damaged.push("it is an older copy".into());
         story::await_whole(cluster).await;
     };
     let journal = simulate(0, three_nodes, story);

@@ -29,7 +29,7 @@ pub enum Error {
     #[error("no majority of the store's nodes answered in time; retry with the same key")]
     Unavailable,
     /// The store takes no new keys until some expire.
-    #[error("the store is at its memory limit, and takes new keys again as old ones expire; retry later")]
+    #[error("the store is at its memory or disk limit, and takes new keys again as old ones expire; retry later")]
     Full,
     /// The store is nearly full, and this caller holds a large part of it.
     #[error("the store is nearly full and this caller holds over a tenth of it; retry later")]
@@ -40,6 +40,12 @@ pub enum Error {
     /// The member behind this handle has shut down, failed, or been removed from its cluster.
     #[error("this node has stopped, or is no longer a member; retry on another")]
     Stopped,
+    /// The key has a result, and this node lacks the key that it is encrypted with.
+    #[error(
+        "this request has run, but its stored response is encrypted with a key that this node lacks; retry once the \
+         operator has added that key to `encryption-key-file`"
+    )]
+    EncryptionKeyMissing,
     /// The key's form is wrong.
     #[error(transparent)]
     InvalidKey(#[from] InvalidKey),
@@ -66,7 +72,7 @@ impl Error {
             Self::Expired => Code::KeyExpired,
             Self::OutcomeUnknown => Code::OutcomeUnknown,
             Self::ClaimLost => Code::ClaimLost,
-            Self::Unavailable | Self::Stopped | Self::Connect(_) => Code::StoreUnavailable,
+            Self::Unavailable | Self::Stopped | Self::Connect(_) | Self::EncryptionKeyMissing => Code::StoreUnavailable,
             Self::Full => Code::StoreFull,
             Self::QuotaExceeded => Code::QuotaExceeded,
             Self::Overloaded => Code::Overloaded,

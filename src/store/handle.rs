@@ -46,9 +46,7 @@ impl Store {
     /// This request's result, if this process has it at hand. [`Store::call`] would give the same, at more cost.
     pub(crate) fn replay_now(&self, key: Key, fingerprint: Fingerprint) -> Option<StoredResponse> {
         let Backend::Local(local) = &self.0.backend else { return None };
-        let Outcome::Replay(response) = local.table.replay(key.id, &fingerprint)? else { return None };
-        local.metrics.replayed.inc();
-        Some(response)
+        local.replay_now(key.id, &fingerprint)
     }
 
     /// Where a key stands, as the leader sees it.

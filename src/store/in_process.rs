@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::handle::Store;
 use super::local::{LocalStore, Proposer};
 use super::request::{Answer, NodeFailure};
-use crate::record::{Batch, Command, Millis, Outcome, Terms};
+use crate::disk::MemoryFolder;
+use crate::record::{Batch, Command, Millis, Outcome, StoreLimits, Terms};
 use crate::table::{Maintenance, Table};
 
 /// Controls a store from [`Store::in_process`].
@@ -44,8 +45,20 @@ impl Store {
     /// ```
     pub fn in_process() -> (Store, Clock) {
         let state = ClockState { stamped: Instant::now(), available: true, memory_limit: 1 << 30 };
-        let clock = Clock { table: Arc::default(), state: Arc::new(Mutex::new(state)) };
-        (Store::local(LocalStore::new(clock.table.clone(), clock.clone(), Terms::default(), Arc::default())), clock)
+        let clock = Clock {
+            table: Arc::new(Table::new(Arc::new(MemoryFolder::default()))),
+            state: Arc::new(Mutex::new(state)),
+        };
+        (
+            Store::local(LocalStore::new(
+                clock.table.clone(),
+                clock.clone(),
+                Terms::default(),
+                Arc::default(),
+                Arc::default(),
+            )),
+            clock,
+        )
     }
 }
 
@@ -63,7 +76,7 @@ impl Clock {
         state.available = available;
     }
 
-    /// Sets the memory limit, which starts at 1 GiB.
+    /// Sets the memory limit, which starts at 1 GiB. Responses count toward it, since this store has no disk.
     pub fn set_memory_limit(&self, bytes: u64) {
         self.state.lock().memory_limit = bytes;
     }
@@ -72,12 +85,12 @@ impl Clock {
         let elapsed = Millis(state.stamped.elapsed().as_millis() as u64);
         state.stamped += elapsed.into();
         let advance = (extra + if state.available { elapsed.into() } else { Duration::ZERO }).into();
-        let empty = Batch { memory_limit: state.memory_limit, ..Batch::default() };
-        self.table.apply(&Batch { advance, ..empty.clone() });
+        let empty = Batch { limits: StoreLimits::new(state.memory_limit, state.memory_limit), ..Batch::default() };
+        self.table.apply_and_write(&Batch { advance, ..empty.clone() }).expect("files in memory can be read");
         while self.table.maintenance() == Maintenance::Sweep {
-            self.table.apply(&empty);
+            self.table.apply_and_write(&empty).expect("files in memory can be read");
         }
-        self.table.apply(&Batch { commands, ..empty })
+        self.table.apply_and_write(&Batch { commands, ..empty }).expect("files in memory can be read")
     }
 }
 

@@ -8,6 +8,7 @@
 
 mod claim;
 mod connect;
+mod encryption;
 mod error;
 mod handle;
 mod in_process;
@@ -19,6 +20,7 @@ mod retry;
 mod schemes;
 
 pub use self::claim::{Attempt, Claim, Claimed};
+pub(crate) use self::encryption::Keyring;
 pub use self::error::Error;
 pub use self::handle::Store;
 pub use self::in_process::Clock;

@@ -77,6 +77,7 @@ pub(crate) enum NodeFailure {
     Unavailable,
     Overloaded,
     Stopped,
+    EncryptionKeyMissing,
 }
 
 pub(crate) type Answer = Result<Outcome, NodeFailure>;
@@ -87,6 +88,7 @@ impl From<NodeFailure> for Error {
             NodeFailure::Unavailable => Self::Unavailable,
             NodeFailure::Overloaded => Self::Overloaded,
             NodeFailure::Stopped => Self::Stopped,
+            NodeFailure::EncryptionKeyMissing => Self::EncryptionKeyMissing,
         }
     }
 }
@@ -123,6 +125,9 @@ pub(crate) enum EncodedAnswer {
 impl LinkAnswer {
     pub fn encoded_for(self, protocol: &str) -> EncodedAnswer {
         match self {
+            Self::Failure(NodeFailure::EncryptionKeyMissing) if protocol != PROTOCOL => {
+                Self::Failure(NodeFailure::Unavailable).encoded_for(protocol)
+            }
             // Version 1 has a failure as an outcome (1) that is a refusal (7), numbered after the rule's six.
             Self::Failure(failure) if protocol != PROTOCOL => EncodedAnswer::Variants(1, 7, 6 + failure as u32),
             answer => EncodedAnswer::Current(answer),

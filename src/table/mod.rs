@@ -2,36 +2,37 @@
 //!
 //! Applying an entry of the log is the only thing that changes the table, and the effect depends on nothing but that
 //! entry. So replicas that apply the same log stay equal. `state` does the applying: it looks a key up, calls the rule
-//! in `record`, and stores what the rule decides.
+//! in `record`, and stores what the rule decides. `accounts` adds up what the keys take.
 //!
-//! A finished key never changes, so any thread can read it without waiting for the log (`results`). Finished keys are
-//! grouped by when they expire, and one such group is called a shelf. Each shelf has a file, to which snapshots
-//! append its new records, and which is deleted when the shelf expires.
+//! Unfinished keys are in memory. A finished key never changes. It goes into the `memtable`, and when enough log has
+//! been applied the memtable is sealed: a new one takes its place, and it is written to `files`. `view` is where a key
+//! may be, and `read` fetches it from there, on any thread.
 //!
-//! `raft` applies entries and takes snapshots. `store` reads replays.
+//! `raft` applies entries, and takes each seal as its snapshot. `store` reads replays.
 
+mod accounts;
+mod apply;
 mod checkpoint;
 mod clock;
-#[cfg(feature = "node")]
+pub(crate) mod files;
 mod format1;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod handle;
-mod index;
-mod markers;
-pub(crate) mod piece;
-mod results;
-mod shelf;
-mod shelf_id;
-mod slot;
+mod memtable;
+mod open_keys;
+mod read;
+mod restore;
+mod seal;
 mod state;
 mod stats;
 #[cfg(test)]
 mod tests;
-mod usage;
+mod view;
 mod watch;
 
-pub(crate) use self::checkpoint::Checkpoint;
-#[cfg(feature = "node")]
-pub(crate) use self::format1::{BatchV1, CheckpointV1};
+pub(crate) use self::format1::BatchV1;
 pub(crate) use self::handle::Table;
-pub(crate) use self::shelf_id::ShelfId;
+pub(crate) use self::memtable::KeyResult;
+pub(crate) use self::restore::restore;
 pub(crate) use self::stats::{Maintenance, Stats};

@@ -30,8 +30,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     decode_with(bytes, standard().with_limit::<{ 8 * MAX_MESSAGE }>())
 }
 
-/// The same for a snapshot's manifest, which grows with the keys that are unfinished.
-#[cfg(feature = "node")]
+/// The same for a part of a snapshot, which has no limit.
 pub(crate) fn decode_large<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     if bytes.len() <= MAX_MESSAGE {
         decode(bytes)

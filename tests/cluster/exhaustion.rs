@@ -16,7 +16,8 @@ fn process_id(cluster: &Cluster) -> u32 {
 
 #[tokio::test]
 async fn a_node_with_no_descriptor_left_still_stores_its_runs_and_takes_snapshots() {
-    let cluster = Cluster::start(1, &[]).await;
+    // With so little memory, each payment is sealed.
+    let cluster = Cluster::start(1, &["--memory-limit", "16KiB"]).await;
     let (id, api, gateway) = (process_id(&cluster), cluster.api(0), cluster.gateway(0));
     pay(&gateway, "first", &[]).await.unwrap();
     api.get("/v1/status").await.unwrap();

@@ -10,4 +10,5 @@ mod exhaustion;
 mod operating;
 mod payments;
 mod settings;
+mod storage;
 mod verbs;

@@ -127,7 +127,7 @@ async fn a_node_moves_to_another_address_under_a_host_name() {
 
 #[tokio::test]
 async fn a_full_store_says_so_and_takes_keys_again_with_a_higher_limit() {
-    let mut cluster = Cluster::start(1, &["--memory-limit", "16KiB"]).await;
+    let mut cluster = Cluster::start(1, &["--disk-limit", "16KiB"]).await;
     let (gateway, mut receipts) = (cluster.gateway(0), Receipts::new());
     let refusal = loop {
         let key = format!("key-{}", receipts.len());
@@ -141,7 +141,7 @@ async fn a_full_store_says_so_and_takes_keys_again_with_a_higher_limit() {
     assert_replays(&cluster, &receipts).await;
 
     cluster.stop(0).await;
-    cluster.flags = vec!["--memory-limit=1MiB".to_owned()];
+    cluster.flags = vec!["--disk-limit=1MiB".to_owned()];
     cluster.start_all().await;
     assert_eq!(pay(&gateway, "after", &[]).await.unwrap().status, 201);
 }

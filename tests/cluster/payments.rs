@@ -5,7 +5,7 @@ use std::fs;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, PAYMENT, pay, post, succeeds, until};
+use crate::harness::{Cluster, PAYMENT, pay, post, until};
 use crate::load::{Load, Receipts, assert_replays, audit, pay_until_final};
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn results_outlive_kill_9_of_the_leader_and_then_of_all() {
 
 #[tokio::test]
 async fn a_lagging_node_catches_up_by_snapshot_and_all_restart_from_one() {
-    let mut cluster = Cluster::start(3, &[]).await;
+    let mut cluster = Cluster::start(3, &["--memory-limit", "256KiB"]).await;
     let load = Load::start(&cluster).await;
     let status = async |cluster: &Cluster, i| cluster.api(i).get("/v1/status").await.unwrap();
     let payments = status(&cluster, 2).await["applied"].as_u64();
@@ -107,11 +107,10 @@ async fn a_lagging_node_catches_up_by_snapshot_and_all_restart_from_one() {
     cluster.stop(2).await;
     fs::remove_dir_all(cluster.path("n3")).unwrap();
 
-    // A backup takes a snapshot, and the log is dropped up to the snapshot before.
+    // With so little memory a snapshot is taken every few payments, and the log is dropped up to the one before.
     until("the first payments are in no log", async || {
         let mut purged = Vec::new();
         for i in 0..2 {
-            succeeds(&mut cluster.verb(i, &["snapshot", "save", "backup"])).await;
             purged.push(status(&cluster, i).await["purged"].as_u64());
         }
         purged.iter().all(|purged| *purged > payments).then_some(())

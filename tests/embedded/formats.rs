@@ -55,7 +55,7 @@ async fn check(store: &Store, part: &str) {
 async fn write_fixtures() {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("format");
     let builder = Node::builder(&dir).api(([127, 0, 0, 1], 0).into()).token(TOKEN.parse().unwrap());
-    let node = builder.memory_limit(1 << 30).start().await.unwrap();
+    let node = builder.memory_limit(64 << 10).disk_limit(1 << 30).start().await.unwrap();
     fill(&node.store(), "snapshot").await;
     let (_, backup) = request(node.api_addr().unwrap(), "GET /v1/snapshot", TOKEN, "").await;
     fs::write(dir.with_extension("backup"), backup).unwrap();
@@ -69,9 +69,14 @@ async fn write_fixtures() {
 async fn a_data_directory_of_format_1_opens_whole() {
     let dir = tempfile::tempdir().unwrap();
     copy(&fixture("format-1"), dir.path());
-    let node = Node::builder(&dir).start().await.unwrap();
-    check(&node.store(), "snapshot").await;
-    check(&node.store(), "log").await;
+    for _ in ["upgraded", "restarted"] {
+        let node = Node::builder(&dir).start().await.unwrap();
+        check(&node.store(), "snapshot").await;
+        check(&node.store(), "log").await;
+        let names = || dir.path().join("snapshot").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        eventually(async || names().all(|path| path.extension().is_none_or(|it| it != "results")).then_some(())).await;
+        node.shutdown().await;
+    }
 }
 
 #[tokio::test]
@@ -110,13 +115,13 @@ async fn a_directory_that_is_newer_or_has_lost_a_part_is_refused_by_name() {
 #[tokio::test]
 async fn a_directory_that_has_lost_its_manifest_is_refused_and_left_as_it_is() {
     let dir = tempfile::tempdir().unwrap();
-    let builder = || Node::builder(&dir).api(([127, 0, 0, 1], 0).into()).token(TOKEN.parse().unwrap());
+    let builder =
+        || Node::builder(&dir).memory_limit(16 << 10).api(([127, 0, 0, 1], 0).into()).token(TOKEN.parse().unwrap());
     let node = builder().start().await.unwrap();
     let api = node.api_addr().unwrap();
-    // Each backup takes a snapshot, and the log is kept back to the last but one.
+    // With so little memory each key is sealed, and the log is kept back to the last but one.
     eventually(async || {
         run(&node.store(), &rand::random::<u64>().to_string()).await;
-        request(api, "GET /v1/snapshot", TOKEN, "").await;
         json(&request(api, "GET /v1/status", TOKEN, "").await.1)["purged"].as_u64()
     })
     .await;

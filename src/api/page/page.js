@@ -140,16 +140,20 @@ function sparkline(values) {
   return chart;
 }
 
-function showKeys({ keys, memory }) {
+function showKeys({ keys, memory, disk }) {
   const count = (label, value, tone = "") => card(label, element("strong", value ? tone : "", number(value)));
-  const meter = Object.assign(element("meter", ""), { low: 0.6, high: 0.72, optimum: 0, ariaLabel: "Memory used" });
-  meter.value = memory.used / memory.limit || 0;
+  const usage = (label, { used, limit }) => {
+    const meter = Object.assign(element("meter", ""), { low: 0.6, high: 0.72, optimum: 0, ariaLabel: `${label} used` });
+    meter.value = used / limit || 0;
+    return card(`${label}, of ${bytes(limit)}`, element("strong", "", bytes(used)), meter);
+  };
   $("#keys").replaceChildren(
     count("In flight", keys.in_flight),
     count("Outcome unknown", keys.unknown, "warn"),
     count("Completed", keys.completed),
     count("Expired", keys.expired),
-    card(`Memory, of ${bytes(memory.limit)}`, element("strong", "", bytes(memory.used)), meter),
+    usage("Memory", memory),
+    usage("Disk", disk),
   );
 }
 

@@ -9,6 +9,7 @@ use openraft::impls::leader_id_adv::LeaderId;
 use tokio::time::{Instant, sleep};
 
 use crate::node::core::Core;
+use crate::raft::position::position;
 use crate::raft::protocol::{Profile, Purpose};
 use crate::raft::{ClusterId, LogId, Member, Membership, NodeId, SnapshotMeta, Vote, machine};
 
@@ -77,8 +78,13 @@ async fn found_cluster(core: &Core, members: BTreeMap<NodeId, Member>) -> Result
     let last_membership = Membership::new(Some(first), members.clone().into());
     // The old cluster may have granted fences after the backup. No cluster grants one every microsecond.
     let fence = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-    match core.replica.snapshots.first_snapshot(SnapshotMeta { last_log_id: Some(first), last_membership }, fence) {
-        Some(manifest) => {
+    let snapshots = &core.table.snapshots;
+    match snapshots.restored() {
+        Some(restored) => {
+            let position = position(&SnapshotMeta { last_log_id: Some(first), last_membership });
+            let mut manifest = restored.at(position);
+            manifest.raise_fence(fence);
+            let manifest = snapshots.pin(manifest);
             let vote = Vote::new_committed(1, NodeId::default());
             core.raft.install_full_snapshot(vote, machine::snapshot(manifest)).await?;
         }

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::node::core::Core;
 use crate::raft::protocol::{AdminRequest, Overview, PeerRequest, PeerResponse, Purpose};
-use crate::raft::{Leadership, Member, NodeId};
+use crate::raft::{Leadership, Member};
 
 pub(crate) async fn run(core: Arc<Core>) {
     let was_formed = core.replica.log.has_entries();
@@ -44,17 +44,11 @@ pub(crate) async fn run(core: Arc<Core>) {
     }
 }
 
-fn others(core: &Core) -> Vec<(NodeId, Member)> {
-    core.inspect(|raft| {
-        raft.membership_config.nodes().filter(|(id, _)| **id != raft.id).map(|(id, it)| (*id, it.clone())).collect()
-    })
-}
-
 /// Lets every member that is up say whether this node has lost entries.
 async fn ask_before_voting(core: &Core) {
     let loaded = core.raft.wait(Some(core.peers.patience));
     let _ = loaded.metrics(|raft| raft.membership_config.log_id().is_some(), "").await;
-    let others = others(core);
+    let others = core.other_members();
     join_all(others.iter().map(|(id, member)| core.peers.connect(*id, member, Purpose::Probe))).await;
     if core.inspect(|raft| raft.membership_config.voter_ids().eq([raft.id]) && !raft.state.is_leader()) {
         // The only voter need not wait for an election timeout. If this fails, Raft has stopped.
@@ -64,7 +58,7 @@ async fn ask_before_voting(core: &Core) {
 
 /// The leader's overview, if a member that this node knows of leads a quorum.
 async fn find_leader(core: &Core) -> Option<Overview> {
-    let (others, request) = (others(core), PeerRequest::Admin(AdminRequest::Describe));
+    let (others, request) = (core.other_members(), PeerRequest::Admin(AdminRequest::Describe));
     let mut answers: FuturesUnordered<_> =
         others.iter().map(|(id, member)| core.peers.call(*id, member, &request, core.peers.patience)).collect();
     while let Some(answer) = answers.next().await {

@@ -3,19 +3,18 @@
 //! There is no timer. A lone command waits for nobody, and under load one sync serves thousands.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use openraft::impls::ProgressResponder;
 use openraft::impls::leader_id_adv::LeaderId;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::raft::{Leadership, NodeId, Raft};
-use crate::record::{Batch, Command, Millis, Outcome, RuleVersion};
+use crate::record::{Batch, Command, Millis, Outcome, RuleVersion, StoreLimits};
 use crate::table::{Maintenance, Table};
 
 /// An entry is closed once it has this many commands or bytes.
@@ -40,14 +39,14 @@ type OutcomeSender = oneshot::Sender<Vec<Outcome>>;
 #[derive(Clone)]
 pub(crate) struct Sequencer {
     proposals: mpsc::Sender<Proposal>,
-    memory_limit: Arc<AtomicU64>,
+    limits: Arc<Mutex<StoreLimits>>,
 }
 
 struct Worker {
     raft: Raft,
     table: Arc<Table>,
     proposals: mpsc::Receiver<Proposal>,
-    memory_limit: Arc<AtomicU64>,
+    limits: Arc<Mutex<StoreLimits>>,
 }
 
 impl Sequencer {
@@ -56,12 +55,12 @@ impl Sequencer {
         raft: Raft,
         table: Arc<Table>,
         leadership: watch::Receiver<Option<Leadership>>,
-        memory_limit: u64,
+        limits: StoreLimits,
     ) -> (Self, impl Future<Output = ()>) {
         let (sender, proposals) = mpsc::channel(64);
-        let memory_limit = Arc::new(AtomicU64::new(memory_limit));
-        let worker = Worker { raft, table, proposals, memory_limit: memory_limit.clone() };
-        (Self { proposals: sender, memory_limit }, worker.run(leadership))
+        let limits = Arc::new(Mutex::new(limits));
+        let worker = Worker { raft, table, proposals, limits: limits.clone() };
+        (Self { proposals: sender, limits }, worker.run(leadership))
     }
 
     /// An outcome for each command. `None` if this node doesn't lead, or stopped leading before they committed.
@@ -71,12 +70,12 @@ impl Sequencer {
         outcomes.await.ok()
     }
 
-    pub fn memory_limit(&self) -> u64 {
-        self.memory_limit.load(Relaxed)
+    pub fn limits(&self) -> StoreLimits {
+        *self.limits.lock()
     }
 
-    pub fn set_memory_limit(&self, bytes: u64) {
-        self.memory_limit.store(bytes, Relaxed);
+    pub fn set_limits(&self, limits: StoreLimits) {
+        *self.limits.lock() = limits;
     }
 }
 
@@ -124,8 +123,8 @@ impl Worker {
                 },
             };
             let (commands, replies) = first.map(|first| self.gather(first)).unwrap_or_default();
-            let (advance, memory_limit) = (advance(&mut stamped), self.memory_limit.load(Relaxed));
-            let batch = Batch { rule: RuleVersion::default(), advance, memory_limit, commands };
+            let (advance, limits) = (advance(&mut stamped), *self.limits.lock());
+            let batch = Batch { rule: RuleVersion::default(), advance, limits, commands };
             let (responder, applied) = ProgressResponder::complete_only();
             if self.raft.write(Arc::new(batch)).with_leader(leader).responder(responder).await.is_err() {
                 return;

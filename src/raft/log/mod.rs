@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::vec::IntoIter;
 
-use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
+use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -30,6 +30,7 @@ use self::index::{EntryPosition, LogChange, LogIndex};
 use super::types::{Entry, LogId, Types};
 use crate::disk::Folder;
 use crate::metrics::Timing;
+use crate::record::Batch;
 
 /// A follower writes a frame up to this size on the node's own thread, while syncs are this fast.
 const BRIEF_FRAME: usize = 256 << 10;
@@ -58,6 +59,9 @@ struct LogState {
     committed: Option<LogId>,
     is_writing: bool,
     is_following: bool,
+    /// When the last segment began, and whether the next frame must begin another.
+    segment_began: Instant,
+    must_rotate: bool,
     last_sync: Duration,
     /// After a failed write or sync nothing is known about the file, so nothing more is written.
     failure: Option<(io::ErrorKind, String)>,
@@ -101,6 +105,8 @@ impl Log {
             committed,
             is_writing: false,
             is_following: false,
+            segment_began: Instant::now(),
+            must_rotate: false,
             last_sync: Duration::MAX,
             failure: None,
         };
@@ -125,6 +131,13 @@ impl Log {
 
     pub fn purged(&self) -> Option<LogId> {
         self.0.state.lock().index.purged
+    }
+
+    /// The batches among these entries, or `None` if some of the entries are gone.
+    pub async fn batches(&self, range: Range<u64>) -> io::Result<Option<Vec<Arc<Batch>>>> {
+        let entries = self.get(range.clone(), u64::MAX).await?;
+        let batch = |entry: Entry| if let EntryPayload::Normal(batch) = entry.payload { Some(batch) } else { None };
+        Ok((entries.len() == range.count()).then(|| entries.into_iter().filter_map(batch).collect()))
     }
 
     /// About how much disk the entries from this index on take.
@@ -189,7 +202,8 @@ impl LogInner {
             if std::mem::replace(&mut state.committed, committed) != committed {
                 files::put(&LogChange::Committed(committed), &mut state.unwritten);
             }
-            let is_too_long = |state: &LogState| frame::sealed_len(state.unwritten.len()) as u64 > free;
+            let must_rotate = std::mem::take(&mut state.must_rotate) && used > 0;
+            let is_too_long = |state: &LogState| must_rotate || frame::sealed_len(state.unwritten.len()) as u64 > free;
             // A segment starts by restating all that the ones before it say, but for their entries.
             if used == 0 || is_too_long(&state) {
                 let restated =
@@ -197,6 +211,9 @@ impl LogInner {
                 restated.iter().flatten().for_each(|change| _ = files::put(change, &mut state.unwritten));
             }
             let is_full = is_too_long(&state);
+            if is_full {
+                state.segment_began = Instant::now();
+            }
             buffer.resize(frame::STAMP, 0);
             std::mem::swap(&mut buffer, &mut state.unwritten);
             state.next_frame += 1;

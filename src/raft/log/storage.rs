@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
@@ -16,6 +17,8 @@ use crate::raft::{Entry, LogId, Types, Vote};
 const PAYLOAD: u64 = 1 << 20;
 /// With more than this waiting for the disk, Raft waits too.
 const MAX_UNWRITTEN: usize = 64 << 20;
+/// Only whole segments are deleted. A purge ends one of this age, or a quiet cluster would keep its responses for ever.
+const OLD_SEGMENT: Duration = Duration::from_secs(30);
 
 impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64> + Debug + Send>(&mut self, range: R) -> io::Result<Vec<Entry>> {
@@ -85,7 +88,10 @@ impl RaftLogStorage<Types> for Log {
 
     /// Doesn't wait for the disk: the snapshot is durable, and a purge that a crash undoes is made again.
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
-        self.0.state.lock().record(LogChange::Purge(upto));
+        let mut state = self.0.state.lock();
+        state.record(LogChange::Purge(upto));
+        state.must_rotate |= state.segment_began.elapsed() >= OLD_SEGMENT;
+        drop(state);
         self.write_for(SyncWaiter::Task(oneshot::channel().0));
         Ok(())
     }

@@ -168,9 +168,9 @@ impl Model {
 fn seen(replica: &Replica, key: Key, outcome: &Outcome) -> Seen {
     match outcome {
         Outcome::Granted(grant) => Seen::Run { attempt: grant.attempt },
-        Outcome::Finished(fence) => {
-            Seen::Replay(String::from_utf8(replica.table.response(key.id, *fence).unwrap().body().into()).unwrap())
-        }
+        Outcome::Finished(fence) => Seen::Replay(
+            String::from_utf8(replica.result(key, |it| it.fence == *fence).unwrap().unwrap().body().into()).unwrap(),
+        ),
         Outcome::InFlight { .. } => Seen::InFlight,
         Outcome::Refused(Refusal::Reused(_)) => Seen::Reused,
         Outcome::Refused(Refusal::Expired) => Seen::Expired,
@@ -232,7 +232,8 @@ fn check(steps: Vec<Step>) {
         }
     }
     assert_eq!(replica.table.stats(), restarted.table.stats());
-    assert_eq!(replica.table.capture().0, restarted.table.capture().0);
+    [&replica, &restarted].iter().for_each(|it| it.table.write_seal().unwrap());
+    assert_eq!(replica.table.snapshots.current(), restarted.table.snapshots.current());
     assert_eq!(replica.table.digest(), restarted.table.digest());
 }
 

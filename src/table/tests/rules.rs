@@ -2,7 +2,7 @@
 
 use super::{Replica, TERMS, granted, key};
 use crate::record::{
-    ASK_WINDOW, Action, Ask, Command, Fingerprint, KeyState, Nonce, OnUnknown, Outcome, Refusal, StoredResponse, Terms,
+    ASK_WINDOW, Action, Ask, KeyState, Nonce, OnUnknown, Outcome, Refusal, StoredResponse, Terms, Time,
 };
 
 #[test]
@@ -86,41 +86,28 @@ fn a_result_that_settles_a_key_past_its_retention_replays_for_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replay_is_local_only_while_this_node_is_sure_that_the_key_has_not_expired() {
-    let (store, key, request) = (Replica::new(), key("k"), Fingerprint::of("request"));
-    let grant = granted(store.claim(key, 1));
-    assert_eq!(store.table.replay(key.id, &request), None);
-    store.complete(key, grant.token, "paid");
-    let replay = Some(Outcome::Replay(store.stored(key)));
-    assert_eq!(store.table.replay(key.id, &request), replay);
-    assert!(matches!(
-        store.table.replay(key.id, &Fingerprint::of("other")),
-        Some(Outcome::Refused(Refusal::Reused(_)))
-    ));
-
-    store.table.set_behind(true);
-    assert_eq!(store.table.replay(key.id, &request), None);
-    store.table.set_behind(false);
+async fn a_node_judges_expiry_by_its_own_clock_unless_it_is_behind() {
+    let store = Replica::new();
+    store.wait(500);
     tokio::time::advance(TERMS.retention.into()).await;
-    assert_eq!(store.table.replay(key.id, &request), None);
-    assert_eq!(store.table.replay_without_quorum(key.id, &request), replay);
+    assert_eq!((store.table.replay_time(), store.table.last_stamp()), (Some(Time(500) + TERMS.retention), Time(500)));
+    store.table.set_behind(true);
+    assert_eq!(store.table.replay_time(), None);
 }
 
 #[test]
-fn responses_of_every_size_survive_a_snapshot_taken_in_the_middle_of_a_sweep() {
-    let mut store = Replica::new();
-    let body = |n: usize| vec![n as u8; [0, 300, 5_000, 65_000, 70_000, 262_144][n % 6]];
+fn responses_of_every_size_survive_a_restart() {
+    let store = Replica::new();
+    let body = |n: usize| vec![n as u8; [0, 300, 4_088, 5_000, 70_000, 262_144][n % 6]];
     let keys: Vec<_> = (0..120).map(|n| key(&n.to_string())).collect();
     for (n, key) in keys.iter().enumerate() {
         store.complete(*key, granted(store.claim(*key, 1)).token, body(n));
         if n == 59 {
-            store.restart();
             store.wait(5_000);
         }
     }
-    // An entry with one command sweeps only a few of the first sixty.
-    store.apply(6_000, vec![Command { key: keys[0].id, action: Action::Lookup }]);
-    assert!((61..120).contains(&store.table.stats().completed));
+    store.wait(6_000);
+    assert_eq!(store.table.stats().completed, 60);
 
     let restarted = store.restart();
     assert_eq!(restarted.table.digest(), store.table.digest());

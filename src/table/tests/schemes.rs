@@ -39,7 +39,7 @@ fn a_claim_that_missed_a_scheme_is_sent_back() {
 
 #[test]
 fn a_scheme_is_listed_for_as_long_as_one_of_its_keys_lives() {
-    let mut store = Replica::new();
+    let store = Replica::new();
     let scheme = store.register("old", false);
     let mut ask = store.ask(key("k"), "request", 1);
     ask.terms.on_unknown = OnUnknown::Hold;
@@ -94,7 +94,8 @@ fn a_callers_own_record_comes_before_that_of_an_alias() {
 
 #[test]
 fn rejections_hold_at_most_half_of_the_store_with_their_markers() {
-    let mut store = Replica { limit: 1 << 20, ..Replica::new() };
+    let mut store = Replica::with_limits(1 << 30, 1 << 20);
+    store.limits.seal = 1 << 16;
     let scheme = store.register("api-key", false);
     let not_found = StoredResponse::new(404, [("a", "b")], &[0; 40]).unwrap();
     for stranger in 0..12_000 {
@@ -105,7 +106,7 @@ fn rejections_hold_at_most_half_of_the_store_with_their_markers() {
         if stranger % 3_000 == 2_999 {
             store = store.restart();
         }
-        let bars = store.table.state.lock().barred.len() as u64 * Space::BAR;
-        assert!(store.table.stats().used - bars < Space::capacity(1 << 20) / 2 + 1_000);
+        let bars = store.table.state.lock().open.bars() as u64 * Space::BAR;
+        assert!(store.table.stats().disk - bars < Space::capacity(1 << 20) / 2 + 1_000);
     }
 }

@@ -1,13 +1,13 @@
 //! A full store, and the fair share.
 
 use super::{Replica, TERMS, granted, key};
-use crate::record::{Action, Caller, Key, Outcome, Refusal, RuleVersion, StoredResponse};
+use crate::record::{Action, Caller, Key, Outcome, Refusal, RuleVersion, StoreLimits, StoredResponse};
 use crate::table::stats::Maintenance;
 
 const LIMIT: u64 = 1 << 20;
 
 fn small_store() -> Replica {
-    Replica { limit: LIMIT, ..Replica::new() }
+    Replica { limits: StoreLimits { memory: LIMIT, disk: LIMIT, seal: 1 << 16 }, ..Replica::new() }
 }
 
 /// Runs new keys of this caller until one is refused. Returns the refusal, and how many ran.
@@ -26,7 +26,7 @@ fn fill(store: &Replica, caller: Caller, prefix: &str) -> (Outcome, usize) {
 fn one_caller_cannot_lock_out_the_rest() {
     let store = small_store();
     assert_eq!(fill(&store, "hog".into(), "k").0, Refusal::Quota.into());
-    assert!((71..=73).contains(&(store.table.stats().used * 100 / LIMIT)));
+    assert!((71..=73).contains(&(store.table.stats().disk * 100 / LIMIT)));
 
     let (refusal, ran) = fill(&store, "second".into(), "k");
     assert_eq!((refusal, ran), (Refusal::Quota.into(), 95), "a small caller runs until it holds a tenth");
@@ -60,7 +60,7 @@ fn a_full_store_finishes_and_replays_what_it_has_and_recovers_by_itself() {
     assert_eq!(store.stored(running[0].0).body().len(), 90_000, "the headroom takes the first");
     assert!(store.stored(running[1].0).is_body_omitted());
     assert_eq!(store.stored(Key::new(Caller::anonymous(), "k0").unwrap()).body().len(), 900, "nothing is evicted");
-    assert!(store.table.stats().used <= LIMIT);
+    assert!(store.table.stats().disk <= LIMIT);
 
     store.wait(TERMS.retention.0 + 1_000);
     assert!(fill(&store, Caller::anonymous(), "later").1 > 700);
@@ -100,10 +100,25 @@ fn once_all_is_forgotten_nothing_is_left() {
     store.wait(TERMS.retention.0 + 1_000);
     let stats = store.table.stats();
     assert_eq!((stats.completed, stats.expired), (0, ran as u64 + 1));
-    assert!(stats.used < 33 * stats.expired);
+    assert!(stats.disk < 33 * stats.expired);
 
     store.wait(TERMS.remember.0 + 2_000);
-    assert_eq!((store.table.stats().used, store.table.maintenance()), (0, Maintenance::None));
-    assert_eq!((store.table.results.index.slots().count(), store.table.results.blocks.len()), (0, 0));
-    assert_eq!(store.table.state.lock().markers.iter().count(), 0);
+    assert_eq!((store.table.stats().disk, store.table.stats().memory), (0, 0));
+    while store.table.maintenance() == Maintenance::Tick {
+        store.wait(20_000);
+    }
+    assert_eq!(store.folder.list().unwrap(), ["manifest"]);
+    assert_eq!(store.table.footprint().filters, 0);
+}
+
+#[test]
+fn memory_is_full_only_of_unfinished_keys_and_filters() {
+    let store = Replica::with_limits(16 << 10, 1 << 30);
+    let ran = fill(&store, Caller::anonymous(), "k");
+    assert_eq!(ran, (Refusal::Full.into(), 4809));
+    assert_eq!(store.stored(Key::new(Caller::anonymous(), "k0").unwrap()).body().len(), 900);
+
+    let store = Replica::with_limits(16 << 10, 1 << 30);
+    assert_eq!(fill(&store, "hog".into(), "k").0, Refusal::Quota.into());
+    granted(store.claim(key("another"), 1));
 }

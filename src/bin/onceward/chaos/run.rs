@@ -30,6 +30,9 @@ use super::traffic::{ClientBehaviour, Traffic};
 use crate::demo::routes;
 use crate::support::{Client, StopSignals, spawn_server};
 
+/// So little memory that keys are sealed several times a second, and leave the cache within seconds.
+const MOSTLY_ON_DISK: &str = r#"memory-limit = "1MiB""#;
+
 pub struct Plan {
     /// `None` for the mix.
     pub scenario: Option<Scenario>,
@@ -68,7 +71,7 @@ async fn set_stage(plan: &Plan, sample: Sample, dirs: (&Path, &Path)) -> anyhow:
     };
     let api = Client::new(vec![origin], None)?;
     let tap = Tap::new(api.clone(), recorder.clone());
-    let settings = plan.scenario.as_ref().and_then(|scenario| scenario.alone_with).unwrap_or_default();
+    let settings = plan.scenario.as_ref().and_then(|scenario| scenario.alone_with).unwrap_or(MOSTLY_ON_DISK);
     let upstream = spawn_server(any_port, tap.router()).await?;
     let cluster = Arc::new(Cluster::lay_out(dirs, upstream, settings, &api, &recorder).await?);
     let traffic = Traffic::new(cluster.clone(), recorder.clone(), &api, sample);

@@ -64,7 +64,7 @@ enum Verb {
     Serve(ServeFlags),
     /// Check the settings, and print which routes need a key
     Check(CheckArgs),
-    /// Show the members, the keys, and how long memory will last
+    /// Show the members, the keys, and how long memory and disk will last
     #[command(after_help = status::EXAMPLES)]
     Status(Target),
     /// List, inspect and settle keys

@@ -1,12 +1,11 @@
-//! Where the token and the cluster secret come from.
+//! Where the token, the cluster secret and the encryption keys come from.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use anyhow::bail;
+use anyhow::{Context, bail};
 use onceward::Secrets;
 
-/// One of the two secrets, and its names.
+/// One of the secrets, and its names.
 pub struct SecretKind {
     pub variable: &'static str,
     /// The file in the data directory that it is generated into.
@@ -15,6 +14,8 @@ pub struct SecretKind {
 
 pub const TOKEN: SecretKind = SecretKind { variable: "ONCEWARD_TOKEN", generated: "token" };
 pub const CLUSTER_SECRET: SecretKind = SecretKind { variable: "ONCEWARD_CLUSTER_SECRET", generated: "cluster-secret" };
+/// It is never generated, since a key beside the data would protect nothing.
+pub const ENCRYPTION_KEY: SecretKind = SecretKind { variable: "ONCEWARD_ENCRYPTION_KEY", generated: "" };
 
 #[derive(Clone)]
 pub enum Secret {

@@ -90,6 +90,7 @@ async fn reload(
     if let Some(secret) = cluster_secret {
         node.set_cluster_secret(secret);
     }
+    node.set_encryption_key(new.encryption_key()?)?;
     if let (Some(_), Some((cert, key))) = (running.api_tls()?, new.api_tls()?) {
         node.set_api_tls(cert, key)?;
     }

@@ -4,8 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use onceward::{GatewaySettings, Node, NodeBuilder, Secrets};
 use serde::Deserialize;
 
@@ -67,6 +66,10 @@ pub struct ServeSettings {
     #[arg(long, env = "ONCEWARD_MEMORY_LIMIT", value_name = "SIZE")]
     #[serde(deserialize_with = "like_flag")]
     memory_limit: Option<Size>,
+    /// The most disk that keys may take [default: most of the smallest member's free space]
+    #[arg(long, env = "ONCEWARD_DISK_LIMIT", value_name = "SIZE")]
+    #[serde(deserialize_with = "like_flag")]
+    disk_limit: Option<Size>,
     /// How long runs may take to finish after SIGTERM [default: 25s]
     #[arg(long, env = "ONCEWARD_DRAIN", value_name = "DURATION")]
     #[serde(deserialize_with = "like_flag")]
@@ -81,6 +84,10 @@ pub struct ServeSettings {
     /// A file with the peer port's secret [env: ONCEWARD_CLUSTER_SECRET_FILE, or itself in ONCEWARD_CLUSTER_SECRET]
     #[arg(long, value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
+    /// A file of keys that encrypt stored responses [env: ONCEWARD_ENCRYPTION_KEY_FILE, or itself in
+    /// ONCEWARD_ENCRYPTION_KEY]
+    #[arg(long, value_name = "FILE")]
+    encryption_key_file: Option<PathBuf>,
     /// A PEM certificate chain, which turns TLS on for the API port
     #[arg(long, env = "ONCEWARD_API_CERT", value_name = "FILE")]
     pub api_cert: Option<PathBuf>,
@@ -101,6 +108,9 @@ pub struct ServeSettings {
     #[serde(skip)]
     cluster_secret: Option<Secret>,
     #[arg(skip)]
+    #[serde(skip)]
+    encryption_key: Option<Secret>,
+    #[arg(skip)]
     pub gateway: Option<GatewaySettings>,
 }
 
@@ -118,6 +128,7 @@ impl ServeFlags {
             retention: over.retention.or(file.retention),
             remember_expired: over.remember_expired.or(file.remember_expired),
             memory_limit: over.memory_limit.or(file.memory_limit),
+            disk_limit: over.disk_limit.or(file.disk_limit),
             heartbeat: over.heartbeat.or(file.heartbeat),
             drain: over.drain.or(file.drain),
             api_cert: over.api_cert.or(file.api_cert),
@@ -126,6 +137,8 @@ impl ServeFlags {
             log_level: over.log_level.or(file.log_level),
             token: secret::TOKEN.choose(over.token_file, file.token_file)?,
             cluster_secret: secret::CLUSTER_SECRET.choose(over.cluster_secret_file, file.cluster_secret_file)?,
+            encryption_key: secret::ENCRYPTION_KEY.choose(over.encryption_key_file, file.encryption_key_file)?,
+            encryption_key_file: None,
             token_file: None,
             cluster_secret_file: None,
             gateway: self.gateway.over(file.gateway)?,
@@ -140,8 +153,10 @@ impl ServeSettings {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         let mut file: Self = toml::from_str(&text).map_err(|error| locate(&error, path, &text))?;
         let base = path.parent().unwrap_or(path);
-        let Self { data_dir, token_file, cluster_secret_file, api_cert, api_key, .. } = &mut file;
-        for path in [data_dir, token_file, cluster_secret_file, api_cert, api_key].into_iter().flatten() {
+        let Self { data_dir, token_file, cluster_secret_file, encryption_key_file, api_cert, api_key, .. } = &mut file;
+        for path in
+            [data_dir, token_file, cluster_secret_file, encryption_key_file, api_cert, api_key].into_iter().flatten()
+        {
             *path = base.join(&path);
         }
         if let Some(gateway) = &mut file.gateway {
@@ -181,6 +196,10 @@ impl ServeSettings {
             secret::TOKEN.load(self.token.as_ref(), self.data_dir())?,
             secret::CLUSTER_SECRET.load(self.cluster_secret.as_ref(), self.data_dir())?,
         ))
+    }
+
+    pub fn encryption_key(&self) -> anyhow::Result<Option<Secrets>> {
+        self.encryption_key.as_ref().map(Secret::read).transpose()
     }
 
     /// The variables that a node with other members lacks. One that is alone generates its secrets.
@@ -228,6 +247,8 @@ impl ServeSettings {
         node = set(node, self.retention, |node, span| node.retention(span.0));
         node = set(node, self.remember_expired, |node, span| node.remember_expired(span.0));
         node = set(node, self.memory_limit, |node, size| node.memory_limit(size.0));
+        node = set(node, self.disk_limit, |node, size| node.disk_limit(size.0));
+        node = set(node, self.encryption_key()?, NodeBuilder::encryption_key);
         let (token, cluster_secret) = self.secrets()?;
         node = set(node, token, NodeBuilder::token);
         node = set(node, cluster_secret, NodeBuilder::cluster_secret);
@@ -258,6 +279,7 @@ impl ServeSettings {
             ("retention", self.retention != new.retention),
             ("remember-expired", self.remember_expired != new.remember_expired),
             ("memory-limit", self.memory_limit != new.memory_limit),
+            ("disk-limit", self.disk_limit != new.disk_limit),
             ("drain", self.drain != new.drain),
             ("heartbeat", self.heartbeat != new.heartbeat),
             ("api-cert", self.api_cert.is_some() != new.api_cert.is_some()),

@@ -2,12 +2,12 @@
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-use super::secret::{CLUSTER_SECRET, TOKEN};
+use super::secret::{CLUSTER_SECRET, ENCRYPTION_KEY, TOKEN};
 
 /// Refuses a variable that is one slip from one of ours. Others are left alone, since Kubernetes sets some by itself.
 pub fn check_spelling(command: &clap::Command) -> Result<(), clap::Error> {
     let mut known: Vec<String> = declared(command);
-    for secret in [TOKEN, CLUSTER_SECRET] {
+    for secret in [TOKEN, CLUSTER_SECRET, ENCRYPTION_KEY] {
         known.extend([secret.variable.to_owned(), secret.file_variable()]);
     }
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
